@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test interop lint bench proto install
+
+demo: install
+	$(BIN)/rollbook demo
+
+test: install
+	$(BIN)/pytest -q -n 4
+
+interop: install
+	$(BIN)/pytest -q -n 2 -m interop
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=build/tree $(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m bench $(ONLY)
+
+# This version's output loads on protobuf 5, 6 and 7.
+PROTOC := $(BIN)/uv tool run --quiet --from grpcio-tools==1.71.2 python -m grpc_tools.protoc
+
+proto: install
+	mkdir -p build/proto
+	$(PROTOC) -Iproto --python_out=build/proto --pyi_out=build/proto proto/rollbook/*/*.proto
+	cp build/proto/rollbook/etcd/* discovery/etcd/
+	cp build/proto/rollbook/v1/* watchers/wire/
+
+install: $(VENV)/installed build/tree
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
+	touch $@
+
+# The folders under their installed names, for mypy and IDEs.
+build/tree:
+	mkdir -p $@/rollbook
+	ln -s ../../../cli ../../../discovery ../../../watchers $@/rollbook/

@@ -1,0 +1,220 @@
+"""A connection to a cluster: one working link at a time, replaced whenever it breaks."""
+
+import math
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+import anyio
+
+from ..errors import AccessDenied, Closed, Compacted, EtcdError, InvalidInput, Unreachable
+from ..rpc import Home
+from ..tasks import Backoff, Latest, Services, background
+from ..telemetry import log
+from .link import Link, Token
+from .settings import Credentials, Settings
+
+T = TypeVar("T")
+
+# How long one endpoint is given before the next is tried beside it.
+_HEAD_START = 0.25
+# A login costs the server about 100 ms, so one that was refused is retried slowly.
+_PAUSE_WHEN_DENIED = 5.0
+
+
+class Etcd:
+    """What `connect` gives. Pass it to `register` and `watch`; one is enough for a process."""
+
+    def __init__(self, settings: Settings, services: Services) -> None:
+        self.settings = settings
+        self.services = services
+        self.home = Home()
+        self._token = Token()
+        self._state: Latest[Link | EtcdError | Closed | None] = Latest(None)
+
+    def __repr__(self) -> str:
+        return f"<Etcd {','.join(self.settings.addresses)}>"
+
+    def check(self) -> None:
+        """Raise if this connection can't be used here and now."""
+        self.home.check()
+        if isinstance(self._state.value, Closed):
+            raise Closed("the connection to etcd is closed")
+
+    @property
+    def error(self) -> EtcdError | None:
+        """Why there is no working link at the moment."""
+        state = self._state.value
+        return state.error if isinstance(state, Link) else state if isinstance(state, EtcdError) else None
+
+    async def link(self, timeout: float = math.inf) -> Link:
+        """A working link, as soon as there is one."""
+        self.check()
+        deadline = anyio.current_time() + timeout
+        while not (isinstance(link := self._state.value, Link) and link.error is None):
+            with anyio.CancelScope(deadline=deadline) as waiting:
+                await self._state.changed()
+            if waiting.cancelled_caught:
+                raise self._gave_up(timeout)
+            self.check()
+        return link
+
+    async def attempt(self, work: Callable[[Link], Awaitable[T]], timeout: float = 10) -> T:
+        """Run `work`, which must be safe to repeat, on one link after another until `timeout`."""
+        deadline = anyio.current_time() + timeout
+        while True:
+            link = await self.link(max(0, deadline - anyio.current_time()))
+            try:
+                return await work(link)
+            except (Unreachable, Compacted):
+                if anyio.current_time() > deadline:
+                    raise
+
+    async def sustain(self, work: Callable[[Link], Awaitable[None]], interrupted: Callable[[EtcdError], None]) -> None:
+        """Keep `work` running, on one link after another, until cancelled."""
+        backoff, denied_before = Backoff(), False
+        while True:
+            if self.error is not None:
+                interrupted(self.error)
+            link = await self.link()
+            started = anyio.current_time()
+            try:
+                async with background() as tasks:
+                    tasks.start_soon(_raise_when_broken, link)
+                    await link.ping()  # Renews the token that the work's streams will open with.
+                    await work(link)
+            except* (EtcdError, InvalidInput) as failures:
+                error = link.error or _as_etcd_error(failures.exceptions[0])
+            interrupted(error)
+            if anyio.current_time() - started > 1:
+                backoff.reset()
+                denied_before = False
+            # The first refusal may be no more than a stream's expired token.
+            if denied_before and isinstance(error, AccessDenied):
+                with anyio.move_on_after(_PAUSE_WHEN_DENIED):
+                    await link.broken.wait()
+            denied_before = isinstance(error, AccessDenied)
+            await backoff.pause()
+
+    async def _stay_connected(self) -> None:
+        backoff, failed = Backoff(), None
+        while True:
+            try:
+                link = await self._dial(last=failed)
+            except (EtcdError, InvalidInput) as cause:
+                error = _as_etcd_error(cause)
+                if self._state.value is None and isinstance(error, AccessDenied):
+                    self._state.set(error)
+                    return
+                if str(error) != str(self.error):
+                    log.warning("waiting for etcd: %s", error)
+                self._state.set(error)
+                await (anyio.sleep(_PAUSE_WHEN_DENIED) if isinstance(error, AccessDenied) else backoff.pause())
+                continue
+            if self._state.value is not None:
+                log.info("connected to etcd at %s", link.address)
+            self._state.set(link)
+            opened = anyio.current_time()
+            try:
+                await link.broken.wait()
+            finally:
+                await link.close()
+            log.warning("reconnecting: %s", link.error)
+            failed = link.address
+            if anyio.current_time() - opened > 1:
+                backoff.reset()
+            await backoff.pause()
+
+    async def _dial(self, last: str | None) -> Link:
+        """The first endpoint to prove a quorum, logged in. A dead one delays the others only briefly."""
+        addresses = sorted(self.settings.addresses, key=lambda address: (address == last, random.random()))
+        tried: list[Link] = []
+        errors: list[EtcdError] = []
+        winner = chosen = None
+
+        async def reach(link: Link, failed: anyio.Event) -> None:
+            nonlocal winner
+            try:
+                await link.reach()
+            except EtcdError as error:
+                errors.append(error)
+                failed.set()
+            else:
+                winner = winner or link
+                race.cancel_scope.cancel()
+
+        self.settings.tls()  # Unreadable files fail here, and not inside the race.
+        try:
+            async with anyio.create_task_group() as race:
+                for address in addresses:
+                    tried.append(Link(address, self.settings, self._token))
+                    race.start_soon(reach, tried[-1], failed := anyio.Event())
+                    with anyio.move_on_after(_HEAD_START):
+                        await failed.wait()
+            if winner is None:
+                kind = AccessDenied if all(isinstance(each, AccessDenied) for each in errors) else Unreachable
+                raise kind("; ".join(sorted(map(str, errors))))
+            await winner.ping()
+            chosen = winner
+            return chosen
+        finally:
+            for link in tried:
+                if link is not chosen:
+                    await link.close()
+
+    async def _first_link(self) -> None:
+        with anyio.move_on_after(self.settings.timeout):
+            await self._state.until(lambda state: isinstance(state, Link | AccessDenied))
+        if isinstance(self._state.value, AccessDenied):
+            raise self._state.value
+        if not isinstance(self._state.value, Link):
+            raise self._gave_up(self.settings.timeout)
+
+    def _gave_up(self, timeout: float) -> EtcdError:
+        cause = self.error or Unreachable(f"etcd at {', '.join(self.settings.addresses)} did not answer")
+        return type(cause)(f"{cause} (gave up after {timeout:.3g} s)")
+
+
+async def _raise_when_broken(link: Link) -> None:
+    await link.broken.wait()
+    raise Unreachable(str(link.error))
+
+
+def _as_etcd_error(error: BaseException) -> EtcdError:
+    """A credentials file that turns unreadable while running is one more reason to be denied."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error if isinstance(error, EtcdError) else AccessDenied(str(error))
+
+
+@asynccontextmanager
+async def connect(
+    endpoints: str | None = None,
+    *,
+    timeout: float | None = None,
+    key_prefix: str | None = None,
+    credentials: Credentials | None = None,
+) -> AsyncIterator[Etcd]:
+    """Connect to etcd, and stay connected through its faults until the block ends.
+
+    `endpoints` is a comma-separated list. Each argument that is left out comes from the environment.
+    Entering waits up to `timeout` seconds for etcd, but fails at once on refused credentials.
+    """
+    settings = Settings.resolve(endpoints, timeout=timeout, key_prefix=key_prefix, credentials=credentials)
+    settings.credentials()
+    lifeline = anyio.CancelScope(shield=True)
+
+    async def stay_connected() -> None:
+        with lifeline:  # Shielded, so that a cancelled registration can still revoke its lease.
+            await etcd._stay_connected()
+
+    async with background() as tasks:
+        etcd = Etcd(settings, Services(tasks))
+        tasks.start_soon(stay_connected)
+        try:
+            await etcd._first_link()
+            yield etcd
+        finally:
+            lifeline.cancel()
+            etcd._state.set(Closed())

@@ -1,0 +1,95 @@
+"""A private etcd on loopback, for demos, development and tests."""
+
+import asyncio
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from ..errors import RollbookError
+from ..telemetry import log
+
+
+def find_etcd() -> str:
+    """`ROLLBOOK_ETCD_BINARY`, else the one on PATH, else conda-forge's build."""
+    return os.environ.get("ROLLBOOK_ETCD_BINARY") or shutil.which("etcd") or conda_program("etcd", "etcd")
+
+
+def conda_program(spec: str, program: str) -> str:
+    """The path of a conda-forge package's program, fetched once into the user's cache."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rollbook"
+    if not (cache / program).exists():
+        log.warning("fetching %s from conda-forge into %s", program, cache)
+        cache.mkdir(parents=True, exist_ok=True)
+        # Packages can't be moved once installed, so a link marks the finished one.
+        prefix = Path(tempfile.mkdtemp(prefix=f".{program}-", dir=cache))
+        try:
+            with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
+                thread.submit(asyncio.run, _install(spec, prefix)).result()
+        except BaseException:
+            shutil.rmtree(prefix, ignore_errors=True)
+            raise
+        with suppress(FileExistsError):
+            (cache / program).symlink_to(prefix)
+    return str(cache / program / "bin" / program)
+
+
+async def _install(spec: str, prefix: Path) -> None:
+    try:
+        import rattler
+    except ImportError:
+        raise RollbookError(
+            f"{spec} is not on PATH; install it, or let rollbook fetch it: pip install py-rattler"
+        ) from None
+    try:
+        packages = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(packages, prefix, show_progress=False)
+    except Exception as error:  # rattler's errors share no base.
+        raise RollbookError(f"{spec} could not be fetched from conda-forge: {error}") from None
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in held]
+
+
+def start_etcd(flags: Sequence[str], log_file: Path, binary: str | None = None) -> "subprocess.Popen[bytes]":
+    # etcd reads `ETCD_*` as flags, and the ones set here are meant for clients.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("ETCD_")}
+    binary = binary or find_etcd()
+    with log_file.open("ab") as output:
+        try:
+            return subprocess.Popen([binary, *flags], env=env, stdout=output, stderr=output)
+        except OSError as error:
+            raise RollbookError(f"etcd could not be started from {binary}: {error.strerror}") from None
+
+
+@contextmanager
+def local_etcd(port: int = 0, data_dir: Path | None = None) -> Iterator[tuple[str, "subprocess.Popen[bytes]"]]:
+    """Run a one-member etcd for the block, and give its address and process. It is ready a moment later."""
+    client_port, peer_port = free_ports(2)
+    if port:
+        try:
+            socket.create_server(("127.0.0.1", client_port := port)).close()
+        except OSError as error:
+            raise RollbookError(f"port {port} can't be used: {os.strerror(error.errno or 0)}") from None
+    client = f"http://127.0.0.1:{client_port}"
+    with tempfile.TemporaryDirectory(prefix="rollbook-etcd-") as scratch:
+        flags = [
+            f"--data-dir={data_dir or Path(scratch) / 'data'}",
+            f"--listen-client-urls={client}",
+            f"--advertise-client-urls={client}",
+            f"--listen-peer-urls=http://127.0.0.1:{peer_port}",
+            "--auto-compaction-retention=1h",
+        ]
+        with start_etcd(flags, Path(scratch) / "log") as process:
+            try:
+                yield f"127.0.0.1:{client_port}", process
+            finally:
+                process.kill()  # A graceful stop waits for watchers, and etcd's log is already on disk.

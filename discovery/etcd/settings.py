@@ -1,0 +1,107 @@
+"""How to reach etcd. The variables are the ones that Dynamo reads, plus a `_FILE` form for secrets."""
+
+import math
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import grpc
+
+from ..errors import InvalidInput
+from ..rpc import parse_address
+
+
+def secret_from_env(variable: str) -> str | None:
+    """The text of `variable`, or of the file that `variable_FILE` names."""
+    if path := os.environ.get(f"{variable}_FILE"):
+        try:
+            return Path(path).read_text(encoding="utf-8-sig").rstrip("\n")
+        except OSError as error:
+            raise InvalidInput(f"the file in {variable}_FILE can't be read: {error.strerror}") from None
+        except UnicodeError:
+            raise InvalidInput(f"the file in {variable}_FILE is not UTF-8 text") from None
+    return os.environ.get(variable) or None
+
+
+def pem_from_env(variable: str) -> bytes | None:
+    text = secret_from_env(variable)
+    if text is not None and "-----BEGIN" not in text:
+        raise InvalidInput(f"{variable} must hold PEM text; for a path, set {variable}_FILE")
+    return None if text is None else text.encode()
+
+
+def _seconds_from_env(variable: str, default: float) -> float:
+    text = os.environ.get(variable, "").strip()
+    if text and not (re.fullmatch(r"\d+(\.\d+)?", text) and float(text) > 0):
+        raise InvalidInput(f"{variable} is {text!r}; it must be a positive number of seconds")
+    return float(text) if text else default
+
+
+@dataclass(frozen=True, kw_only=True)
+class Credentials:
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    ca: bytes | None = field(default=None, repr=False)
+    cert: bytes | None = field(default=None, repr=False)
+    key: bytes | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if (self.username is None) != (self.password is None):
+            raise InvalidInput("a user name and a password go together; only one of them is set")
+        if (self.cert is None) != (self.key is None):
+            raise InvalidInput("a client certificate and its key go together; only one of them is set")
+
+    @classmethod
+    def from_env(cls) -> "Credentials":
+        return cls(
+            username=secret_from_env("ETCD_AUTH_USERNAME"),
+            password=secret_from_env("ETCD_AUTH_PASSWORD"),
+            ca=pem_from_env("ETCD_AUTH_CA"),
+            cert=pem_from_env("ETCD_AUTH_CLIENT_CERT"),
+            key=pem_from_env("ETCD_AUTH_CLIENT_KEY"),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    addresses: tuple[str, ...]
+    https: bool
+    timeout: float
+    lease_ttl: int
+    key_prefix: str
+    given_credentials: Credentials | None
+
+    @classmethod
+    def resolve(
+        cls,
+        endpoints: str | None = None,
+        *,
+        timeout: float | None = None,
+        key_prefix: str | None = None,
+        credentials: Credentials | None = None,
+    ) -> "Settings":
+        """Arguments first, then the environment, then the defaults."""
+        listed = (endpoints or os.environ.get("ETCD_ENDPOINTS", "")).replace(",", " ").split()
+        if timeout is None:
+            timeout = _seconds_from_env("ETCD_STARTUP_CONNECT_TIMEOUT_SECONDS", 120)
+        if key_prefix is None:
+            key_prefix = os.environ.get("ROLLBOOK_KEY_PREFIX", "")
+        return cls(
+            addresses=tuple(dict.fromkeys(parse_address(each, 2379) for each in listed or ["localhost"])),
+            https=any(each.lower().startswith("https://") for each in listed),
+            timeout=timeout,
+            lease_ttl=math.ceil(_seconds_from_env("ETCD_LEASE_TTL", 10)),
+            key_prefix=key_prefix.rstrip("/") + "/" if key_prefix else "",
+            given_credentials=credentials,
+        )
+
+    def credentials(self) -> Credentials:
+        """Read anew for each connection and login, so that rotated files take effect."""
+        return self.given_credentials or Credentials.from_env()
+
+    def tls(self) -> grpc.ChannelCredentials | None:
+        given = self.credentials()
+        if self.https or given.ca or given.cert:
+            return grpc.ssl_channel_credentials(given.ca, given.key, given.cert)
+        return None

@@ -1,0 +1,133 @@
+"""Structured concurrency as rollbook uses it: background work lives only inside `async with`."""
+
+import random
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+
+T = TypeVar("T")
+
+
+@asynccontextmanager
+async def background() -> AsyncIterator[TaskGroup]:
+    """Tasks that are cancelled when the block ends."""
+    async with task_group() as tasks:
+        yield tasks
+        tasks.cancel_scope.cancel()
+
+
+async def gather(jobs: Iterable[Callable[[], Coroutine[Any, Any, object]]]) -> None:
+    async with task_group() as tasks:
+        for job in jobs:
+            tasks.start_soon(job)
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[TaskGroup]:
+    """A task group whose error a plain `except` catches."""
+    try:
+        async with anyio.create_task_group() as tasks:
+            yield tasks
+        return
+    except BaseExceptionGroup as group:
+        # Tasks that share a connection fail together, for one cause.
+        if len({type(error) for error in group.exceptions}) > 1:
+            raise
+        lone = group.exceptions[0]
+    raise lone  # Outside the handler, so that the group doesn't become its context.
+
+
+class Latest(Generic[T]):
+    """One value that readers can wait on. A slow reader skips to the newest, and holds no queue."""
+
+    __slots__ = ("_changed", "value")
+
+    def __init__(self, value: T) -> None:
+        self.value = value
+        self._changed: anyio.Event | None = None
+
+    def set(self, value: T) -> None:
+        self.value = value
+        if self._changed is not None:
+            self._changed.set()
+            self._changed = None
+
+    async def changed(self) -> None:
+        """Wait for the next `set`."""
+        if self._changed is None:
+            self._changed = anyio.Event()
+        await self._changed.wait()
+
+    async def until(self, condition: Callable[[T], object]) -> T:
+        while not condition(self.value):
+            await self.changed()
+        return self.value
+
+
+class Backoff:
+    """Growing pauses, jittered so that a fleet doesn't return all at once."""
+
+    def __init__(self, first: float = 0.05, longest: float = 1.0) -> None:
+        self._first = self._next = first
+        self._longest = longest
+
+    def reset(self) -> None:
+        self._next = self._first
+
+    async def pause(self) -> None:
+        await anyio.sleep(self._next * random.uniform(0.5, 1))
+        self._next = min(self._next * 2, self._longest)
+
+
+class Service(Protocol):
+    async def run(self) -> None:
+        """Work until cancelled."""
+
+
+S = TypeVar("S", bound=Service)
+
+
+@dataclass
+class _Running:
+    service: Any
+    users: int = 0
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    ended: anyio.Event = field(default_factory=anyio.Event)
+
+    async def run(self) -> None:
+        try:
+            with self.scope:
+                await self.service.run()
+        finally:
+            self.ended.set()
+
+
+class Services:
+    """Work that several blocks share: it starts with its first user, and ends with its last."""
+
+    def __init__(self, tasks: TaskGroup) -> None:
+        self._tasks = tasks
+        self._running: dict[Hashable, _Running] = {}
+
+    @asynccontextmanager
+    async def share(self, make: Callable[..., S], *args: Hashable) -> AsyncIterator[S]:
+        """The one running `make(*args)`."""
+        key = (make, *args)
+        running = self._running.get(key)
+        if running is None:
+            running = self._running[key] = _Running(make(*args))
+            self._tasks.start_soon(running.run)
+        running.users += 1
+        try:
+            yield running.service
+        finally:
+            running.users -= 1
+            if not running.users:
+                del self._running[key]
+                running.scope.cancel()
+                with anyio.CancelScope(shield=True):
+                    await running.ended.wait()

@@ -1,0 +1,1 @@
+"""What the tests and benchmarks run on: real servers on loopback, and ways to break them."""

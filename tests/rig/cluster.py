@@ -1,0 +1,159 @@
+"""Real etcd, of one member or several, and the faults that it can have."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+from rollbook.discovery.etcd.local import start_etcd
+
+from . import programs
+from .ports import free_port
+
+_http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Member:
+    def __init__(self, cluster, name):
+        self.cluster, self.name = cluster, name
+        self.address = f"{cluster.host}:{free_port()}"
+        self.peer_url = f"http://127.0.0.1:{free_port()}"
+        self.metrics_url = f"http://127.0.0.1:{free_port()}"
+        self.data = cluster.home / name
+        self.process = None
+
+    def start(self):
+        url = f"{self.cluster.scheme}://{self.address}"
+        flags = [
+            f"--name={self.name}",
+            f"--data-dir={self.data}",
+            f"--listen-client-urls={url}",
+            f"--advertise-client-urls={url}",
+            f"--listen-peer-urls={self.peer_url}",
+            f"--initial-advertise-peer-urls={self.peer_url}",
+            f"--listen-metrics-urls={self.metrics_url}",
+            "--initial-cluster=" + ",".join(f"{each.name}={each.peer_url}" for each in self.cluster.members),
+            *self.cluster.flags,
+        ]
+        self.process = start_etcd(flags, self.cluster.home / f"{self.name}.log", self.cluster.binary)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def metric(self, name):
+        """The sum of the series whose name and labels match the pattern."""
+        text = _http.open(f"{self.metrics_url}/metrics", timeout=10).read().decode()
+        return sum(map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)))
+
+    def wait_ready(self):
+        deadline = time.monotonic() + 60
+        while time.monotonic() < deadline and self.process.poll() is None:
+            with suppress(OSError):
+                if self.metric("etcd_server_has_leader"):
+                    return
+            time.sleep(0.02)
+        raise AssertionError((self.cluster.home / f"{self.name}.log").read_text()[-3000:])
+
+
+class Cluster:
+    def __init__(self, version="3.4", size=1, flags=(), scheme="http", host="127.0.0.1", quick=True):
+        """`quick` keeps the data in memory, and lets a lone member elect itself at once."""
+        self.binary, self.scheme, self.host = programs.etcd(version), scheme, host
+        self.flags = [
+            *flags,
+            *(["--heartbeat-interval=20", "--election-timeout=100"] if quick and size == 1 else []),
+        ]
+        in_memory = quick and os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4 << 30
+        self.home = Path(tempfile.mkdtemp(prefix="rollbook-etcd-", dir="/dev/shm" if in_memory else None))
+        self.members = [Member(self, f"m{index}") for index in range(size)]
+        self.endpoints = ",".join(member.address for member in self.members)
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        shutil.rmtree(self.home)
+
+    def start(self):
+        for member in self.members:
+            member.start()
+        for member in self.members:
+            member.wait_ready()
+
+    def kill(self):
+        for member in self.members:
+            if member.process:
+                member.kill()
+
+    def wipe(self):
+        """Stop, and lose all data."""
+        self.kill()
+        for member in self.members:
+            shutil.rmtree(member.data, ignore_errors=True)
+
+    def back_up(self):
+        self.ctl("snapshot", "save", self.home / "backup.db")
+
+    def restore(self):
+        """Stop, and go back to the backup."""
+        self.wipe()
+        (member,) = self.members
+        self.ctl(
+            *(
+                "snapshot",
+                "restore",
+                self.home / "backup.db",
+                f"--data-dir={member.data}",
+                f"--name={member.name}",
+            ),
+            *(
+                f"--initial-cluster={member.name}={member.peer_url}",
+                f"--initial-advertise-peer-urls={member.peer_url}",
+            ),
+        )
+
+    def leader(self):
+        return next(member for member in self.members if member.metric("etcd_server_is_leader"))
+
+    def ctl(self, *args):
+        """etcd's own client, so that checks don't rest on ours."""
+        etcdctl = Path(programs.etcd("3.4")).with_name("etcdctl")
+        endpoints = ",".join(f"{self.scheme}://{member.address}" for member in self.members)
+        done = subprocess.run([etcdctl, f"--endpoints={endpoints}", *args], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def revision(self):
+        return json.loads(self.ctl("get", "x", "-w", "json"))["header"]["revision"]
+
+    def compact(self):
+        self.ctl("compact", str(self.revision()), "--physical")
+
+    def keys(self, prefix="v1/"):
+        return self.ctl("get", prefix, "--prefix", "--keys-only").split()
+
+    def leases(self):
+        return self.ctl("lease", "list").splitlines()[1:]
+
+    def watchers(self):
+        return sum(member.metric("etcd_debugging_mvcc_watcher_total") for member in self.members)

@@ -1,0 +1,85 @@
+"""Other projects' programs, fetched once into the user's cache."""
+
+import fcntl
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from rollbook.discovery.etcd.local import conda_program
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rollbook-tests"
+
+CONDA_PACKAGES = {"llama-server": "llama.cpp * cpu*", "etcd": "etcd=3.4"}
+
+
+@contextmanager
+def alone(name):
+    """Test processes run side by side, and one of them should do the fetching."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def conda(program):
+    with alone(program):
+        return conda_program(CONDA_PACKAGES.get(program, program), program)
+
+
+def python_with(name, *requirements):
+    """The interpreter of a separate environment, for packages that must not share ours."""
+    home = CACHE / name
+    with alone(name):
+        if not (home / "ready").exists():
+            subprocess.run(
+                [BIN / "uv", "venv", "-q", "--clear", "-p", Path(sys.executable).resolve(), home], check=True
+            )
+            install = ["pip", "install", "-q", "--compile-bytecode", "-p", home / "bin/python"]
+            subprocess.run([BIN / "uv", *install, *requirements], check=True)
+            (home / "ready").touch()
+    return str(home / "bin/python")
+
+
+def dynamo_python():
+    return python_with("dynamo-1.6.1", "ai-dynamo-runtime==1.6.1")
+
+
+def etcd(version):
+    """conda-forge has a 3.4. A 3.5 comes from `ETCD_35_BINARY`, or from Debian 13 by way of apt."""
+    if version == "3.4":
+        return conda("etcd")
+    if given := os.environ.get("ETCD_35_BINARY"):
+        return given
+    binary = CACHE / "etcd-3.5"
+    with alone("etcd-3.5"):
+        if not binary.exists():
+            _unpack_from_trixie("etcd-server", "usr/bin/etcd", binary)
+    return str(binary)
+
+
+def _unpack_from_trixie(package, member, destination):
+    listing = ["apt-get", "update", "--print-uris"]
+    mirror = re.search(r"'(\S+/debian)/dists/", subprocess.check_output(listing, text=True))[1]
+    with tempfile.TemporaryDirectory() as scratch:
+        home = Path(scratch)
+        (home / "lists/partial").mkdir(parents=True)
+        keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+        (home / "sources.list").write_text(f"deb [signed-by={keyring}] {mirror} trixie main\n")
+        folders = {
+            "Etc::sourcelist": "sources.list",
+            "Etc::sourceparts": "none",
+            "State::lists": "lists",
+            "Cache": ".",
+        }
+        apt = ["apt-get", "-qq", *(f"-oDir::{option}={home / path}" for option, path in folders.items())]
+        subprocess.run([*apt, "update"], check=True)
+        subprocess.run([*apt, "download", package], cwd=home, check=True)
+        subprocess.run(["dpkg-deb", "-x", *home.glob("*.deb"), home / "files"], check=True)
+        shutil.move(home / "files" / member, destination)

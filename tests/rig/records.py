@@ -1,0 +1,112 @@
+"""Records written by hand in Dynamo's format, and a join from scratch to compare views with."""
+
+import json
+
+from rollbook.discovery.etcd import ops
+from rollbook.discovery.etcd.ops import Span
+from rollbook.discovery.keys import Keyspace
+from rollbook.watchers.join import Join
+from rollbook.watchers.view import View
+
+from .waiting import until
+
+ENDPOINT = "prod.llama.generate"
+
+
+def name(number, endpoint=ENDPOINT):
+    return f"{endpoint}/{number:x}"
+
+
+def key(kind, number, endpoint=ENDPOINT):
+    return f"v1/{kind}/{endpoint.replace('.', '/')}/{number:x}".encode()
+
+
+def _addressed(kind, number, endpoint, **fields):
+    path = dict(zip(("namespace", "component", "endpoint"), endpoint.split("."), strict=True))
+    return json.dumps({"type": kind, **path, "instance_id": number, **fields}, separators=(",", ":")).encode()
+
+
+def instance(number, endpoint=ENDPOINT, transport=None):
+    transport = transport or {"tcp": f"127.0.0.1:9/{number:x}/{endpoint.replace('.', '/')}"}
+    return {key("instances", number, endpoint): _addressed("Endpoint", number, endpoint, transport=transport)}
+
+
+def card(number, endpoint=ENDPOINT, model="llama", fields=None, adapter=None, **config):
+    body = {
+        "display_name": adapter or model,
+        "slug": "llama",
+        "kv_cache_block_size": 16,
+        "migration_limit": 0,
+        "model_type": "Chat | Completions",
+        "model_input": "Tokens",
+        "worker_type": "aggregated",
+        "runtime_config": config,
+        **({"lora": {"name": adapter}} if adapter else {}),
+        **(fields or {}),
+    }
+    suffix = {"model_suffix": adapter} if adapter else {}
+    value = _addressed("Model", number, endpoint, card_json=body, **suffix)
+    return {key("mdc", number, endpoint) + (f"/{adapter}".encode() if adapter else b""): value}
+
+
+def lifecycle(number, endpoint=ENDPOINT, state="ready", **fields):
+    return {key("lifecycle", number, endpoint): json.dumps({"format": 1, "state": state, **fields}).encode()}
+
+
+def mark(number, endpoint=ENDPOINT, **fields):
+    return {key("marks", number, endpoint): json.dumps({"format": 1, **fields}).encode()}
+
+
+def worker(number, endpoint=ENDPOINT, **card_arguments):
+    return instance(number, endpoint) | card(number, endpoint, **card_arguments)
+
+
+def workers(numbers, endpoint=ENDPOINT, **card_arguments):
+    return {key: value for n in numbers for key, value in worker(n, endpoint, **card_arguments).items()}
+
+
+def gone(records):
+    return dict.fromkeys(records)
+
+
+async def write(etcd, records):
+    """Puts, and deletes where the value is None. Up to 128 share a revision, and the last is returned."""
+    writes = [ops.delete(Span(key)) if value is None else ops.put(key, value) for key, value in records.items()]
+    for batch in ops.batches(writes):
+        reply = await etcd.attempt(lambda link, batch=batch: link.txn(batch), timeout=30)
+    return reply.header.revision
+
+
+async def stored(etcd, revision=0):
+    reply = await etcd.attempt(lambda link: link.range(Span(b"v1/", b"v10"), revision=revision), timeout=30)
+    return {kv.key: kv.value for kv in reply.kvs}
+
+
+class Offline:
+    """The join and its view, with no etcd."""
+
+    def __init__(self, records=None):
+        self.join, self.view, self.revision = Join(Keyspace()), View(), 0
+        self.write(records or {})
+
+    def write(self, records):
+        for each, value in records.items():
+            self.join.set(each, value)
+        while not self.join.settled:
+            self.view.stage(self.join.settle(3))
+        self.revision += 1
+        self.view.publish(self.revision)
+        return self.view.current
+
+
+def joined(records):
+    return Offline(records).view.current
+
+
+def contents(snapshot):
+    return dict(snapshot.workers), dict(snapshot.excluded), dict(snapshot.groups)
+
+
+async def assert_converged(etcd, fleet):
+    truth = contents(joined(await stored(etcd)))
+    await until(fleet, lambda snapshot: snapshot.status == "live" and contents(snapshot) == truth)

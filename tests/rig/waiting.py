@@ -1,0 +1,35 @@
+"""Waiting on conditions that nothing announces."""
+
+import inspect
+
+import anyio
+
+PATIENCE = 30
+
+
+async def eventually(condition, timeout=PATIENCE):
+    """The condition's first true value."""
+    with anyio.fail_after(timeout):
+        while True:
+            value = condition()
+            if inspect.isawaitable(value):
+                value = await value
+            if value:
+                return value
+            await anyio.sleep(0.02)
+
+
+async def until(fleet, condition):
+    try:
+        return await fleet.wait_for(condition, PATIENCE)
+    except TimeoutError:
+        last = fleet.current
+        raise AssertionError(f"never met; last: {last} {last.error} {last.workers} {last.excluded}") from None
+
+
+async def live_with(fleet, count):
+    """A live snapshot of exactly this many workers, all confirmed."""
+    return await until(
+        fleet,
+        lambda s: s.status == "live" and len(s.workers) == count and not any(w.unconfirmed for w in s.verdicts()),
+    )

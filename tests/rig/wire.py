@@ -1,0 +1,82 @@
+"""A TCP relay whose link can be cut or frozen. It runs in threads, so a blocked event loop doesn't stop it."""
+
+import socket
+import threading
+from contextlib import suppress
+
+from .ports import free_port
+
+
+class Wire:
+    def __init__(self, target):
+        host, port = target.rsplit(":", 1)
+        self._target = (host, int(port))
+        self._listener = socket.create_server(("127.0.0.1", free_port()), backlog=1024)
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self.accepted = 0
+        self._sockets = set()
+        self._flowing = threading.Event()
+        self._flowing.set()
+        self._refusing = False
+        self._lose_reply_to = None
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self.cut()
+        self._flowing.set()
+
+    def freeze(self):
+        self._flowing.clear()
+
+    def cut(self):
+        self._refusing = True
+        for each in list(self._sockets):
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+
+    def mend(self):
+        self._refusing = False
+        self._flowing.set()
+
+    def lose_reply_to(self, request_bytes):
+        """Deliver the next request that holds these bytes, and drop what comes back on that connection."""
+        self._lose_reply_to = request_bytes
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                self.accepted += 1
+                threading.Thread(target=self._carry, args=(client,), daemon=True).start()
+
+    def _carry(self, client):
+        with client, suppress(OSError):
+            if self._refusing:
+                return
+            with socket.create_connection(self._target) as server:
+                deaf = threading.Event()
+                self._sockets |= {client, server}
+                back = threading.Thread(target=self._pump, args=(server, client, deaf, False), daemon=True)
+                back.start()
+                self._pump(client, server, deaf, True)
+                back.join()
+                self._sockets -= {client, server}
+
+    def _pump(self, source, sink, deaf, outbound):
+        with suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while (data := source.recv(65536)) and self._flowing.wait() and not self._refusing:
+                if outbound and self._lose_reply_to and self._lose_reply_to in data:
+                    self._lose_reply_to = None
+                    deaf.set()
+                if outbound or not deaf.is_set():
+                    sink.sendall(data)
+        self._flowing.wait()
+        for each in (source, sink):
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,79 @@
+"""Transitions that an operator should hear of, each reported once, as a log line and a span event."""
+
+from collections import Counter
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from rollbook.discovery.desired import takes_traffic
+from rollbook.discovery.telemetry import log, tracer
+
+from .entries import Exclusion, Verdict, Worker, duty
+from .snapshot import Snapshot
+from .watching import Watch
+
+
+class Alarm(NamedTuple):
+    kind: str
+    subject: str
+    message: str
+
+
+class Alarms:
+    """Turns successive snapshots into alarms."""
+
+    def __init__(self, first: Snapshot) -> None:
+        self._seen = first
+        self._serving = Counter(map(duty, first.workers.values()))
+
+    def advance(self, snapshot: Snapshot, signed_off: Set[str]) -> list[Alarm]:
+        older, self._seen = self._seen, snapshot
+        changes = snapshot.changes_since(older)
+        alarms = []
+        for name, entry in changes.entries().items():
+            vanished = entry is None or _only_a_mark(snapshot, name)
+            if vanished and name not in signed_off and _had_instance(older.get(name)):
+                alarms.append(Alarm("worker_lost", name, "it never signed off, and its lease has ended"))
+        for name, exclusion in changes.excluded.items():
+            before = older.excluded.get(name)
+            if exclusion and exclusion.state == "unhealthy" and not (before and before.state == "unhealthy"):
+                alarms.append(Alarm("engine_unhealthy", name, exclusion.reason))
+        for name, group in changes.groups.items():
+            if group and not group.ready and name in older.groups and older.groups[name].ready:
+                alarms.append(Alarm("group_broken", name, group.lacks))
+        left = [duty(older.workers[name]) for name in (*changes.removed, *changes.updated)]
+        self._serving.update(map(duty, (*changes.added.values(), *changes.updated.values())))
+        self._serving.subtract(left)
+        for each in dict.fromkeys(left):
+            if not self._serving[each]:
+                del self._serving[each]
+                namespace, model, role = each
+                alarms.append(Alarm("role_lost", model, f"its last {role} worker in {namespace} has left"))
+        return alarms
+
+
+def _had_instance(verdict: Verdict | None) -> bool:
+    """Without one, signing off and expiring leave the same trace."""
+    if isinstance(verdict, Exclusion) and verdict.lifecycle:
+        return verdict.state == "waiting" and takes_traffic(verdict.lifecycle, verdict.mark)
+    return isinstance(verdict, Worker)
+
+
+def _only_a_mark(snapshot: Snapshot, name: str) -> bool:
+    left = snapshot.excluded.get(name)
+    return left is not None and left.state == "gone" and left.lifecycle is None
+
+
+@contextmanager
+def alarms(fleet: Watch) -> Iterator[None]:
+    """Report the fleet's alarms for the block. The watch must be on etcd itself, with no selector."""
+    tracker = Alarms(fleet.current)
+
+    def report(snapshot: Snapshot) -> None:
+        for alarm in tracker.advance(snapshot, fleet.view.upstream.signed_off):
+            log.warning("alarm %s: %r: %r", *alarm)
+            with tracer.start_as_current_span("rollbook.alarm") as span:
+                span.add_event(f"rollbook.{alarm.kind}", {"subject": alarm.subject, "message": alarm.message})
+
+    with fleet.view.listening(report):
+        yield

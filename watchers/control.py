@@ -1,0 +1,218 @@
+"""An operator's actions on one worker, or on all that a scope and a selector match."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple, TypedDict, Unpack
+
+from msgspec.structs import replace
+
+from rollbook.discovery import marks
+from rollbook.discovery.errors import InvalidInput, RollbookError, UnknownWorker, Unreachable
+from rollbook.discovery.etcd import Etcd
+from rollbook.discovery.keys import in_scope, parse_scope
+from rollbook.discovery.records import Mark
+from rollbook.discovery.taints import checked_taints
+from rollbook.discovery.tasks import gather
+from rollbook.discovery.telemetry import tracer
+
+from .entries import Exclusion, Verdict, as_worker, duty, group_of
+from .lookup import find, scope_of
+from .selector import ANY, Selector
+from .snapshot import Snapshot
+from .watching import watch
+
+_AT_ONCE = 16
+
+
+class WouldEmpty(RollbookError):
+    """The change would leave a model with no worker of some role. Nothing was changed."""
+
+
+class Target(TypedDict, total=False):
+    """Give a worker, or else a scope, a selector or both."""
+
+    scope: str | None
+    where: Selector
+    dry_run: bool
+
+
+class Outcome(NamedTuple):
+    """What an action did to one worker. With a single worker named, its error is raised instead."""
+
+    worker: str
+    changed: bool
+    error: str = ""
+
+
+class Draining(NamedTuple):
+    worker: str
+    phase: Literal["busy", "idle", "unknown"]
+    """`unknown`: the worker is cordoned, but doesn't report its requests."""
+    in_flight: int | None = None
+
+
+async def taint(
+    etcd: Etcd,
+    worker: str | None = None,
+    *,
+    add: Iterable[str] = (),
+    remove: Iterable[str] = (),
+    set: Iterable[str] | None = None,
+    **target: Unpack[Target],
+) -> list[Outcome]:
+    """Edit the operator's taints. The worker's own are neither changed nor hidden."""
+    added, removed = checked_taints(add), checked_taints(remove)
+    base = None if set is None else checked_taints(set)
+
+    def edit(mark: Mark) -> Mark:
+        return replace(mark, taints=((mark.taints if base is None else base) | added) - removed)
+
+    def check(_: Snapshot, chosen: list[Verdict]) -> None:
+        if worker and (found := as_worker(chosen[0])):
+            own = found.taints - (found.mark.taints if found.mark else frozenset())
+            if stuck := own & removed:
+                raise InvalidInput(f"{min(stuck)!r} is the worker's own taint; only the worker can remove it")
+
+    return await _act(etcd, "taint", edit, worker, target, check)
+
+
+async def cordon(
+    etcd: Etcd, worker: str | None = None, *, reason: str = "", force: bool = False, **target: Unpack[Target]
+) -> list[Outcome]:
+    """Stop new requests. Raises `WouldEmpty` where that leaves a model unserved, unless forced."""
+    now = round(time.time(), 3)
+
+    def edit(mark: Mark) -> Mark:
+        return replace(mark, cordoned=True, reason=reason or mark.reason, since=mark.since or now)
+
+    return await _act(etcd, "cordon", edit, worker, target, None if force else _refuse_emptying)
+
+
+async def uncordon(etcd: Etcd, worker: str | None = None, **target: Unpack[Target]) -> list[Outcome]:
+    return await _act(etcd, "uncordon", lambda mark: replace(mark, cordoned=False, reason="", since=0), worker, target)
+
+
+async def clear_marks(etcd: Etcd, worker: str | None = None, **target: Unpack[Target]) -> list[Outcome]:
+    """Lift the cordon and the operator's taints, also of a worker that has gone."""
+    return await _act(etcd, "clear_marks", marks.clear, worker, target)
+
+
+async def drain(
+    etcd: Etcd,
+    worker: str | None = None,
+    *,
+    reason: str = "",
+    force: bool = False,
+    progress: Callable[[Draining], None] = lambda _: None,
+    **target: Unpack[Target],
+) -> list[Draining]:
+    """Cordon, then wait until no worker is known to be busy. If cancelled, they stay cordoned."""
+    async with watch(etcd, _scope(worker, target)) as fleet:
+        outcomes = await cordon(etcd, worker, reason=reason, force=force, **target)
+        if failed := next((outcome for outcome in outcomes if outcome.error), None):
+            raise RollbookError(f"{failed.worker} could not be cordoned: {failed.error}")
+        if target.get("dry_run"):
+            return [Draining(outcome.worker, "unknown") for outcome in outcomes]
+        known: dict[str, Draining] = {}
+
+        def finished(snapshot: Snapshot) -> bool:
+            for name, *_ in outcomes:
+                now = _draining(name, snapshot.get(name), was_cordoned=name in known)
+                if now and now != known.get(name):
+                    known[name] = now
+                    progress(now)
+            return len(known) == len(outcomes) and all(each.phase != "busy" for each in known.values())
+
+        await fleet.wait_for(lambda snapshot: snapshot.status == "live" and finished(snapshot))
+        return sorted(known.values())
+
+
+def _draining(name: str, verdict: Verdict | None, was_cordoned: bool) -> Draining | None:
+    if verdict is None or (isinstance(verdict, Exclusion) and verdict.state == "gone"):
+        return Draining(name, "idle", 0)
+    if not (verdict.mark and verdict.mark.cordoned):
+        if was_cordoned:
+            raise RollbookError(f"{name} was uncordoned while it drained")
+        return None  # The watch has yet to see the cordon.
+    if not (verdict.lifecycle and verdict.lifecycle.counts_requests):
+        return Draining(name, "unknown")
+    return Draining(name, "idle" if verdict.lifecycle.in_flight == 0 else "busy", verdict.lifecycle.in_flight)
+
+
+def _scope(worker: str | None, target: Target) -> str:
+    selects = bool(target.get("scope") or target.get("where", ANY).narrows)
+    if bool(worker) == selects:
+        raise InvalidInput("name one worker, or else give a scope or a selector")
+    # A whole namespace, since a model's other workers may be on other endpoints.
+    return (scope_of(worker) if worker else ".".join(parse_scope(target.get("scope")))).partition(".")[0]
+
+
+def _choose(snapshot: Snapshot, worker: str | None, target: Target) -> list[Verdict]:
+    if worker:
+        found = find(snapshot, worker)
+        if found.name.count("/") > 1:
+            raise InvalidInput(f"{found.name} is a bad record, not a worker")
+        return [found]
+    scope, where = parse_scope(target.get("scope")), target.get("where", ANY)
+    chosen = [
+        verdict
+        for verdict in snapshot.verdicts()
+        if in_scope(verdict.name, scope)
+        and (
+            where.matches(each)
+            if (each := as_worker(verdict))
+            else (verdict.lifecycle or verdict.mark) and not where.narrows
+        )
+    ]
+    if not chosen:
+        raise UnknownWorker(f"no worker in {'.'.join(scope) or 'the fleet'} matches {where}")
+    return sorted(chosen, key=lambda verdict: verdict.name)
+
+
+def _refuse_emptying(snapshot: Snapshot, chosen: list[Verdict]) -> None:
+    leaving = {verdict.name for verdict in chosen}
+    for verdict in chosen:
+        if (group := group_of(snapshot.groups, verdict)) and verdict.name in group.members:
+            leaving.update(group.members)
+    left = Counter(map(duty, snapshot.workers.values()))
+    left.subtract(duty(snapshot.workers[name]) for name in leaving if name in snapshot.workers)
+    if emptied := [
+        f"{model!r} in {namespace} ({role})" for (namespace, model, role), n in sorted(left.items()) if not n
+    ]:
+        raise WouldEmpty(f"this leaves no worker for {', '.join(emptied)}")
+
+
+async def _act(
+    etcd: Etcd,
+    action: str,
+    edit: marks.Edit,
+    worker: str | None,
+    target: Target,
+    check: Callable[[Snapshot, list[Verdict]], None] | None = None,
+) -> list[Outcome]:
+    dry_run = target.get("dry_run", False)
+    with tracer.start_as_current_span(f"rollbook.{action}", attributes={"dry_run": dry_run}) as span:
+        async with watch(etcd, _scope(worker, target)) as fleet:
+            try:
+                snapshot = await fleet.wait_for(lambda snapshot: snapshot.status == "live", timeout=5)
+            except TimeoutError:
+                raise Unreachable(fleet.current.error) from None
+        chosen = _choose(snapshot, worker, target)
+        span.set_attribute("workers", len(chosen))
+        if check:
+            check(snapshot, chosen)
+        outcomes: list[Outcome] = []
+        names = (verdict.name for verdict in chosen)
+
+        async def work() -> None:
+            for name in names:
+                try:
+                    outcomes.append(Outcome(name, await marks.edit_mark(etcd, name, edit, dry_run=dry_run)))
+                except RollbookError as error:
+                    if worker:
+                        raise
+                    outcomes.append(Outcome(name, False, str(error)))
+
+        await gather([work] * min(_AT_ONCE, len(chosen)))
+        return sorted(outcomes)

@@ -1,0 +1,43 @@
+"""Finding the one worker that a person means."""
+
+import re
+
+from rollbook.discovery.errors import UnknownWorker
+
+from .entries import Exclusion, Verdict
+from .snapshot import Snapshot
+
+_MOST_NAMED = 5
+
+
+def find(snapshot: Snapshot, text: str) -> Verdict:
+    """By name, or by an id or URL that is unambiguous."""
+    if verdict := snapshot.get(text):
+        return verdict
+    text = text.strip()
+    tail, url = "/" + text.lower(), text.rstrip("/")
+    found = [
+        verdict
+        for verdict in snapshot.verdicts()
+        if (verdict.name.endswith(tail) and verdict.name.count("/") == 1)
+        or (url and url in (verdict.url, verdict.url.partition("://")[2]))
+    ]
+    # A Dynamo worker's helper endpoints share its id.
+    found = [each for each in found if not (isinstance(each, Exclusion) and each.state == "helper")] or found
+    if not found:
+        raise UnknownWorker(f"no worker has the name, id or URL {text!r}")
+    if len(found) > 1:
+        names = sorted(verdict.name for verdict in found)
+        raise UnknownWorker(f"{text!r} is ambiguous; {len(names)} workers match: {', '.join(names[:_MOST_NAMED])}")
+    return found[0]
+
+
+def bad_records(snapshot: Snapshot, name: str) -> list[Exclusion]:
+    """The worker's records that are being ignored."""
+    return sorted((each for each in snapshot.excluded.values() if each.owner == name), key=lambda each: each.name)
+
+
+def scope_of(text: str) -> str:
+    """The narrowest scope that surely holds the worker, so that finding it needs no list of everything."""
+    path = text.rpartition("/")[0]
+    return path if re.fullmatch(r"[\w-]+(\.[\w-]+){2}", path, re.ASCII) else ""

@@ -1,0 +1,211 @@
+"""The same interface for blocking programs.
+
+Each connection runs its own event loop in a thread, so leases stay alive whatever the caller does.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, suppress
+from functools import partial
+from typing import Generic, ParamSpec, TypeVar, Unpack
+
+import anyio
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from rollbook import discovery
+from rollbook.discovery import Closed, Credentials, Etcd, ModelCard, RollbookError
+from rollbook.discovery.records import Mark
+from rollbook.discovery.registration import Options, Update
+from rollbook.discovery.tasks import Latest
+
+from . import relay, watching
+from .selector import ANY, Selector
+from .snapshot import Snapshot
+
+__all__ = ["Connection", "Registration", "Watch", "connect", "connect_relay", "register", "watch"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Source = TypeVar("Source", Etcd, relay.Relay)
+
+
+class Connection(Generic[Source]):
+    def __init__(self, portal: BlockingPortal, source: Source) -> None:
+        self.source: Source = source
+        """The async connection, to pass to functions that `run` runs."""
+        self._portal = portal
+        self._open = True
+
+    def run(self, function: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run any async function of rollbook, such as `cordon`, on this connection's loop."""
+        self._check()
+        return self._portal.call(partial(function, *args, **kwargs))
+
+    @contextmanager
+    def enter(self, scope: AbstractAsyncContextManager[T]) -> Iterator[T]:
+        self._check()
+        with _entered(self._portal, scope) as value:
+            yield value
+
+    def _check(self) -> None:
+        self.source.home.check_process()
+        if not self._open:
+            raise Closed("the connection is closed")
+
+
+@contextmanager
+def _entered(portal: BlockingPortal, scope: AbstractAsyncContextManager[T]) -> Iterator[T]:
+    """Unlike the portal's own wrapper, this lets the scope end early, as a superseded registration does."""
+    ending: Latest[BaseException | bool] = Latest(False)
+
+    async def hold(task_status: anyio.abc.TaskStatus[T]) -> None:
+        async with scope as value:
+            task_status.started(value)
+            if (await ending.until(bool)) is not True:
+                raise _Abandoned
+
+    done, value = portal.start_task(hold)
+    try:
+        yield value
+    except BaseException as error:
+        portal.call(ending.set, error)
+        done.exception()
+        raise
+    portal.call(ending.set, True)
+    done.result()
+
+
+class _Abandoned(Exception):
+    """Tells a scope that its block ended with an error, which the caller's thread is raising."""
+
+
+@contextmanager
+def _connected(scope: AbstractAsyncContextManager[Source]) -> Iterator[Connection[Source]]:
+    with start_blocking_portal() as portal, _entered(portal, scope) as source:
+        connection = Connection(portal, source)
+        try:
+            yield connection
+        finally:
+            connection._open = False
+
+
+def connect(
+    endpoints: str | None = None,
+    *,
+    timeout: float | None = None,
+    key_prefix: str | None = None,
+    credentials: Credentials | None = None,
+) -> AbstractContextManager[Connection[Etcd]]:
+    return _connected(discovery.connect(endpoints, timeout=timeout, key_prefix=key_prefix, credentials=credentials))
+
+
+def connect_relay(
+    addresses: str | None = None, *, token: str | None = None, timeout: float = 120
+) -> AbstractContextManager[Connection[relay.Relay]]:
+    return _connected(relay.connect_relay(addresses, token=token, timeout=timeout))
+
+
+class Watch:
+    def __init__(self, connection: Connection[Etcd] | Connection[relay.Relay], fleet: watching.Watch) -> None:
+        self.source = fleet
+        """The async watch, to pass to functions that `Connection.run` runs."""
+        self._connection = connection
+
+    @property
+    def current(self) -> Snapshot:
+        self._connection.source.home.check_process()  # A forked copy would say `live` for ever.
+        return self.source.current
+
+    @property
+    def confirmed_at(self) -> float:
+        return self.source.confirmed_at
+
+    def wait_for(self, condition: Callable[[Snapshot], object], timeout: float | None = None) -> Snapshot:
+        """The condition runs in the connection's thread, so it must not block."""
+        return self._connection.run(self.source.wait_for, condition, timeout)
+
+    def __iter__(self) -> Iterator[Snapshot]:
+        while True:
+            yield (seen := self.current)
+            if seen.status == "closed":
+                return
+            with suppress(Closed):
+                self.wait_for(partial(_is_not, seen))
+
+
+def _is_not(seen: Snapshot, snapshot: Snapshot) -> bool:
+    return snapshot is not seen
+
+
+@contextmanager
+def watch(
+    connection: Connection[Etcd] | Connection[relay.Relay], scope: str | None = None, where: Selector = ANY
+) -> Iterator[Watch]:
+    with connection.enter(watching.watch(connection.source, scope, where)) as fleet:
+        yield Watch(connection, fleet)
+
+
+class Registration:
+    """If a newer process takes the id, each change raises `Superseded`, and so does leaving the block."""
+
+    def __init__(self, connection: Connection[Etcd], me: discovery.Registration) -> None:
+        self.name, self.id, self.endpoint = me.name, me.id, me.endpoint
+        self.connection = connection
+        self.source = me
+
+    @property
+    def status(self) -> str:
+        return self.source.status
+
+    @property
+    def error(self) -> RollbookError | None:
+        return self.source.error
+
+    @property
+    def mark(self) -> Mark | None:
+        return self.source.mark
+
+    @property
+    def card(self) -> ModelCard | None:
+        return self.source.card
+
+    @property
+    def taints(self) -> frozenset[str]:
+        return self.source.taints
+
+    @property
+    def adapters(self) -> frozenset[str]:
+        return self.source.adapters
+
+    def set_taints(self, taints: Iterable[str]) -> bool:
+        return self.connection.run(self.source.set_taints, taints)
+
+    def set_card(self, card: ModelCard) -> bool:
+        return self.connection.run(self.source.set_card, card)
+
+    def add_adapter(self, name: str) -> bool:
+        return self.connection.run(self.source.add_adapter, name)
+
+    def remove_adapter(self, name: str) -> bool:
+        return self.connection.run(self.source.remove_adapter, name)
+
+    def withdraw(self, reason: str = "") -> bool:
+        return self.connection.run(self.source.withdraw, reason)
+
+    def resume(self) -> bool:
+        return self.connection.run(self.source.resume)
+
+    def update(self, **changes: Unpack[Update]) -> bool:
+        return self.connection.run(self.source.update, **changes)
+
+
+@contextmanager
+def register(
+    connection: Connection[Etcd],
+    endpoint: str,
+    card: ModelCard | None,
+    *,
+    url: str = "",
+    **options: Unpack[Options],
+) -> Iterator[Registration]:
+    with connection.enter(discovery.register(connection.source, endpoint, card, url=url, **options)) as me:
+        yield Registration(connection, me)

@@ -1,0 +1,418 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Status(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STATUS_UNSPECIFIED: _ClassVar[Status]
+    LIVE: _ClassVar[Status]
+    STALE: _ClassVar[Status]
+STATUS_UNSPECIFIED: Status
+LIVE: Status
+STALE: Status
+
+class Selector(_message.Message):
+    __slots__ = ("model", "role", "labels", "topology", "taints", "avoid")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class TopologyEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    TOPOLOGY_FIELD_NUMBER: _ClassVar[int]
+    TAINTS_FIELD_NUMBER: _ClassVar[int]
+    AVOID_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    role: str
+    labels: _containers.ScalarMap[str, str]
+    topology: _containers.ScalarMap[str, str]
+    taints: _containers.RepeatedScalarFieldContainer[str]
+    avoid: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, model: _Optional[str] = ..., role: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., topology: _Optional[_Mapping[str, str]] = ..., taints: _Optional[_Iterable[str]] = ..., avoid: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class FleetRequest(_message.Message):
+    __slots__ = ("scope", "selector")
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    SELECTOR_FIELD_NUMBER: _ClassVar[int]
+    scope: str
+    selector: Selector
+    def __init__(self, scope: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ...) -> None: ...
+
+class WatchRequest(_message.Message):
+    __slots__ = ("scope", "selector", "heartbeats")
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    SELECTOR_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEATS_FIELD_NUMBER: _ClassVar[int]
+    scope: str
+    selector: Selector
+    heartbeats: bool
+    def __init__(self, scope: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., heartbeats: bool = ...) -> None: ...
+
+class Update(_message.Message):
+    __slots__ = ("revision", "status", "snapshot", "more", "workers", "excluded", "groups", "removed", "error", "confirmed_seconds_ago")
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDED_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    REMOVED_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    CONFIRMED_SECONDS_AGO_FIELD_NUMBER: _ClassVar[int]
+    revision: int
+    status: Status
+    snapshot: bool
+    more: bool
+    workers: _containers.RepeatedCompositeFieldContainer[Worker]
+    excluded: _containers.RepeatedCompositeFieldContainer[Exclusion]
+    groups: _containers.RepeatedCompositeFieldContainer[Group]
+    removed: _containers.RepeatedScalarFieldContainer[str]
+    error: str
+    confirmed_seconds_ago: float
+    def __init__(self, revision: _Optional[int] = ..., status: _Optional[_Union[Status, str]] = ..., snapshot: bool = ..., more: bool = ..., workers: _Optional[_Iterable[_Union[Worker, _Mapping]]] = ..., excluded: _Optional[_Iterable[_Union[Exclusion, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., removed: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ..., confirmed_seconds_ago: _Optional[float] = ...) -> None: ...
+
+class Worker(_message.Message):
+    __slots__ = ("name", "id", "endpoint", "url", "model", "aliases", "role", "taints", "adapters", "runtime_config", "card_json", "lifecycle", "mark", "unconfirmed")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ENDPOINT_FIELD_NUMBER: _ClassVar[int]
+    URL_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    ALIASES_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    TAINTS_FIELD_NUMBER: _ClassVar[int]
+    ADAPTERS_FIELD_NUMBER: _ClassVar[int]
+    RUNTIME_CONFIG_FIELD_NUMBER: _ClassVar[int]
+    CARD_JSON_FIELD_NUMBER: _ClassVar[int]
+    LIFECYCLE_FIELD_NUMBER: _ClassVar[int]
+    MARK_FIELD_NUMBER: _ClassVar[int]
+    UNCONFIRMED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    id: str
+    endpoint: str
+    url: str
+    model: str
+    aliases: _containers.RepeatedScalarFieldContainer[str]
+    role: str
+    taints: _containers.RepeatedScalarFieldContainer[str]
+    adapters: _containers.RepeatedScalarFieldContainer[str]
+    runtime_config: RuntimeConfig
+    card_json: str
+    lifecycle: Lifecycle
+    mark: Mark
+    unconfirmed: bool
+    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., endpoint: _Optional[str] = ..., url: _Optional[str] = ..., model: _Optional[str] = ..., aliases: _Optional[_Iterable[str]] = ..., role: _Optional[str] = ..., taints: _Optional[_Iterable[str]] = ..., adapters: _Optional[_Iterable[str]] = ..., runtime_config: _Optional[_Union[RuntimeConfig, _Mapping]] = ..., card_json: _Optional[str] = ..., lifecycle: _Optional[_Union[Lifecycle, _Mapping]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., unconfirmed: bool = ...) -> None: ...
+
+class RuntimeConfig(_message.Message):
+    __slots__ = ("total_kv_blocks", "max_num_seqs", "max_num_batched_tokens", "context_length", "data_parallel_start_rank", "data_parallel_size", "topology_domains", "bootstrap_host", "bootstrap_port")
+    class TopologyDomainsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    TOTAL_KV_BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    MAX_NUM_SEQS_FIELD_NUMBER: _ClassVar[int]
+    MAX_NUM_BATCHED_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    DATA_PARALLEL_START_RANK_FIELD_NUMBER: _ClassVar[int]
+    DATA_PARALLEL_SIZE_FIELD_NUMBER: _ClassVar[int]
+    TOPOLOGY_DOMAINS_FIELD_NUMBER: _ClassVar[int]
+    BOOTSTRAP_HOST_FIELD_NUMBER: _ClassVar[int]
+    BOOTSTRAP_PORT_FIELD_NUMBER: _ClassVar[int]
+    total_kv_blocks: int
+    max_num_seqs: int
+    max_num_batched_tokens: int
+    context_length: int
+    data_parallel_start_rank: int
+    data_parallel_size: int
+    topology_domains: _containers.ScalarMap[str, str]
+    bootstrap_host: str
+    bootstrap_port: int
+    def __init__(self, total_kv_blocks: _Optional[int] = ..., max_num_seqs: _Optional[int] = ..., max_num_batched_tokens: _Optional[int] = ..., context_length: _Optional[int] = ..., data_parallel_start_rank: _Optional[int] = ..., data_parallel_size: _Optional[int] = ..., topology_domains: _Optional[_Mapping[str, str]] = ..., bootstrap_host: _Optional[str] = ..., bootstrap_port: _Optional[int] = ...) -> None: ...
+
+class Lifecycle(_message.Message):
+    __slots__ = ("state", "reason", "since", "url", "incarnation", "claimed", "taints", "labels", "group", "counts_requests", "in_flight")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    URL_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    CLAIMED_FIELD_NUMBER: _ClassVar[int]
+    TAINTS_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
+    state: str
+    reason: str
+    since: float
+    url: str
+    incarnation: str
+    claimed: int
+    taints: _containers.RepeatedScalarFieldContainer[str]
+    labels: _containers.ScalarMap[str, str]
+    group: Membership
+    counts_requests: bool
+    in_flight: int
+    def __init__(self, state: _Optional[str] = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., url: _Optional[str] = ..., incarnation: _Optional[str] = ..., claimed: _Optional[int] = ..., taints: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., group: _Optional[_Union[Membership, _Mapping]] = ..., counts_requests: bool = ..., in_flight: _Optional[int] = ...) -> None: ...
+
+class Membership(_message.Message):
+    __slots__ = ("name", "rank", "size", "parallel", "launch", "headless", "contact")
+    class ContactEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    PARALLEL_FIELD_NUMBER: _ClassVar[int]
+    LAUNCH_FIELD_NUMBER: _ClassVar[int]
+    HEADLESS_FIELD_NUMBER: _ClassVar[int]
+    CONTACT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    rank: int
+    size: int
+    parallel: Parallel
+    launch: int
+    headless: bool
+    contact: _containers.ScalarMap[str, str]
+    def __init__(self, name: _Optional[str] = ..., rank: _Optional[int] = ..., size: _Optional[int] = ..., parallel: _Optional[_Union[Parallel, _Mapping]] = ..., launch: _Optional[int] = ..., headless: bool = ..., contact: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class Parallel(_message.Message):
+    __slots__ = ("dp", "tp", "pp", "pcp", "ep", "devices_per_node")
+    DP_FIELD_NUMBER: _ClassVar[int]
+    TP_FIELD_NUMBER: _ClassVar[int]
+    PP_FIELD_NUMBER: _ClassVar[int]
+    PCP_FIELD_NUMBER: _ClassVar[int]
+    EP_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_PER_NODE_FIELD_NUMBER: _ClassVar[int]
+    dp: int
+    tp: int
+    pp: int
+    pcp: int
+    ep: int
+    devices_per_node: int
+    def __init__(self, dp: _Optional[int] = ..., tp: _Optional[int] = ..., pp: _Optional[int] = ..., pcp: _Optional[int] = ..., ep: _Optional[int] = ..., devices_per_node: _Optional[int] = ...) -> None: ...
+
+class Mark(_message.Message):
+    __slots__ = ("cordoned", "reason", "since", "taints", "own_taints", "instance")
+    CORDONED_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    TAINTS_FIELD_NUMBER: _ClassVar[int]
+    OWN_TAINTS_FIELD_NUMBER: _ClassVar[int]
+    INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    cordoned: bool
+    reason: str
+    since: float
+    taints: _containers.RepeatedScalarFieldContainer[str]
+    own_taints: _containers.RepeatedScalarFieldContainer[str]
+    instance: str
+    def __init__(self, cordoned: bool = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., taints: _Optional[_Iterable[str]] = ..., own_taints: _Optional[_Iterable[str]] = ..., instance: _Optional[str] = ...) -> None: ...
+
+class Exclusion(_message.Message):
+    __slots__ = ("name", "state", "reason", "url", "worker", "lifecycle", "mark", "unconfirmed", "owner")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    URL_FIELD_NUMBER: _ClassVar[int]
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    LIFECYCLE_FIELD_NUMBER: _ClassVar[int]
+    MARK_FIELD_NUMBER: _ClassVar[int]
+    UNCONFIRMED_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    state: str
+    reason: str
+    url: str
+    worker: Worker
+    lifecycle: Lifecycle
+    mark: Mark
+    unconfirmed: bool
+    owner: str
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., url: _Optional[str] = ..., worker: _Optional[_Union[Worker, _Mapping]] = ..., lifecycle: _Optional[_Union[Lifecycle, _Mapping]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., unconfirmed: bool = ..., owner: _Optional[str] = ...) -> None: ...
+
+class Capacity(_message.Message):
+    __slots__ = ("max_num_seqs", "total_kv_blocks")
+    MAX_NUM_SEQS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_KV_BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    max_num_seqs: int
+    total_kv_blocks: int
+    def __init__(self, max_num_seqs: _Optional[int] = ..., total_kv_blocks: _Optional[int] = ...) -> None: ...
+
+class Group(_message.Message):
+    __slots__ = ("name", "size", "launch", "members", "ready_members", "lacks", "capacity", "ready")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    LAUNCH_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    READY_MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    LACKS_FIELD_NUMBER: _ClassVar[int]
+    CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    READY_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    size: int
+    launch: int
+    members: _containers.RepeatedScalarFieldContainer[str]
+    ready_members: int
+    lacks: str
+    capacity: Capacity
+    ready: bool
+    def __init__(self, name: _Optional[str] = ..., size: _Optional[int] = ..., launch: _Optional[int] = ..., members: _Optional[_Iterable[str]] = ..., ready_members: _Optional[int] = ..., lacks: _Optional[str] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., ready: bool = ...) -> None: ...
+
+class ExplainRequest(_message.Message):
+    __slots__ = ("worker",)
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    worker: str
+    def __init__(self, worker: _Optional[str] = ...) -> None: ...
+
+class Explanation(_message.Message):
+    __slots__ = ("revision", "status", "worker", "exclusion", "group", "bad_records")
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    EXCLUSION_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    BAD_RECORDS_FIELD_NUMBER: _ClassVar[int]
+    revision: int
+    status: Status
+    worker: Worker
+    exclusion: Exclusion
+    group: Group
+    bad_records: _containers.RepeatedCompositeFieldContainer[Exclusion]
+    def __init__(self, revision: _Optional[int] = ..., status: _Optional[_Union[Status, str]] = ..., worker: _Optional[_Union[Worker, _Mapping]] = ..., exclusion: _Optional[_Union[Exclusion, _Mapping]] = ..., group: _Optional[_Union[Group, _Mapping]] = ..., bad_records: _Optional[_Iterable[_Union[Exclusion, _Mapping]]] = ...) -> None: ...
+
+class Models(_message.Message):
+    __slots__ = ("revision", "status", "models")
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    revision: int
+    status: Status
+    models: _containers.RepeatedCompositeFieldContainer[Model]
+    def __init__(self, revision: _Optional[int] = ..., status: _Optional[_Union[Status, str]] = ..., models: _Optional[_Iterable[_Union[Model, _Mapping]]] = ...) -> None: ...
+
+class Model(_message.Message):
+    __slots__ = ("namespace", "name", "ready", "lacks", "roles", "capacity", "differing")
+    class RolesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    READY_FIELD_NUMBER: _ClassVar[int]
+    LACKS_FIELD_NUMBER: _ClassVar[int]
+    ROLES_FIELD_NUMBER: _ClassVar[int]
+    CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    DIFFERING_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    name: str
+    ready: bool
+    lacks: _containers.RepeatedScalarFieldContainer[str]
+    roles: _containers.ScalarMap[str, int]
+    capacity: Capacity
+    differing: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., ready: bool = ..., lacks: _Optional[_Iterable[str]] = ..., roles: _Optional[_Mapping[str, int]] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., differing: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Target(_message.Message):
+    __slots__ = ("worker", "scope", "selector", "dry_run")
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    SELECTOR_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    worker: str
+    scope: str
+    selector: Selector
+    dry_run: bool
+    def __init__(self, worker: _Optional[str] = ..., scope: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., dry_run: bool = ...) -> None: ...
+
+class TaintRequest(_message.Message):
+    __slots__ = ("target", "edit", "taints")
+    class Edit(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        EDIT_UNSPECIFIED: _ClassVar[TaintRequest.Edit]
+        ADD: _ClassVar[TaintRequest.Edit]
+        REMOVE: _ClassVar[TaintRequest.Edit]
+        SET: _ClassVar[TaintRequest.Edit]
+    EDIT_UNSPECIFIED: TaintRequest.Edit
+    ADD: TaintRequest.Edit
+    REMOVE: TaintRequest.Edit
+    SET: TaintRequest.Edit
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    EDIT_FIELD_NUMBER: _ClassVar[int]
+    TAINTS_FIELD_NUMBER: _ClassVar[int]
+    target: Target
+    edit: TaintRequest.Edit
+    taints: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., edit: _Optional[_Union[TaintRequest.Edit, str]] = ..., taints: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class CordonRequest(_message.Message):
+    __slots__ = ("target", "reason", "force")
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    FORCE_FIELD_NUMBER: _ClassVar[int]
+    target: Target
+    reason: str
+    force: bool
+    def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., reason: _Optional[str] = ..., force: bool = ...) -> None: ...
+
+class Outcome(_message.Message):
+    __slots__ = ("worker", "changed", "error")
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    CHANGED_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    worker: str
+    changed: bool
+    error: str
+    def __init__(self, worker: _Optional[str] = ..., changed: bool = ..., error: _Optional[str] = ...) -> None: ...
+
+class DrainProgress(_message.Message):
+    __slots__ = ("worker", "phase", "in_flight")
+    class Phase(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        PHASE_UNSPECIFIED: _ClassVar[DrainProgress.Phase]
+        BUSY: _ClassVar[DrainProgress.Phase]
+        IDLE: _ClassVar[DrainProgress.Phase]
+        UNKNOWN: _ClassVar[DrainProgress.Phase]
+    PHASE_UNSPECIFIED: DrainProgress.Phase
+    BUSY: DrainProgress.Phase
+    IDLE: DrainProgress.Phase
+    UNKNOWN: DrainProgress.Phase
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
+    worker: str
+    phase: DrainProgress.Phase
+    in_flight: int
+    def __init__(self, worker: _Optional[str] = ..., phase: _Optional[_Union[DrainProgress.Phase, str]] = ..., in_flight: _Optional[int] = ...) -> None: ...

@@ -1,0 +1,169 @@
+"""Entries and selectors, to protobuf messages and back."""
+
+from typing import Any, cast
+
+import msgspec
+from google.protobuf.message import Message
+
+from rollbook.discovery.cards import DisaggregatedEndpoint, Role
+from rollbook.discovery.membership import Membership, Parallel
+from rollbook.discovery.records import FORMAT, Lifecycle, Mark
+from rollbook.discovery.stored_card import read_card
+
+from ..entries import Capacity, Exclusion, ExclusionState, Group, Worker
+from ..selector import Selector
+from ..snapshot import Status
+from . import discovery_pb2 as pb
+
+
+def status_message(status: Status) -> pb.Status:
+    return pb.LIVE if status == "live" else pb.STALE
+
+
+def selector_message(where: Selector) -> pb.Selector:
+    return pb.Selector(
+        model=where.model,
+        role=where.role,
+        labels=where.labels,
+        topology=where.topology,
+        taints=where.taints,
+        avoid=where.avoid,
+    )
+
+
+def read_selector(message: pb.Selector) -> Selector:
+    return Selector(
+        model=message.model or None,
+        role=cast(Role, message.role) or None,
+        labels=message.labels,
+        topology=message.topology,
+        taints=set(message.taints),
+        avoid=set(message.avoid),
+    )
+
+
+def worker_message(worker: Worker) -> pb.Worker:
+    card = worker.card
+    config, bootstrap = card.runtime_config, card.runtime_config.disaggregated_endpoint or DisaggregatedEndpoint()
+    return pb.Worker(
+        name=worker.name,
+        id=worker.id,
+        endpoint=worker.endpoint,
+        url=worker.url,
+        model=worker.model,
+        aliases=worker.aliases,
+        role=worker.role,
+        taints=sorted(worker.taints),
+        adapters=sorted(worker.adapters),
+        runtime_config=pb.RuntimeConfig(
+            total_kv_blocks=config.total_kv_blocks,
+            max_num_seqs=config.max_num_seqs,
+            max_num_batched_tokens=config.max_num_batched_tokens,
+            context_length=config.context_length or card.context_length or None,
+            data_parallel_start_rank=config.data_parallel_start_rank,
+            data_parallel_size=config.data_parallel_size,
+            topology_domains=config.topology_domains,
+            bootstrap_host=bootstrap.bootstrap_host,
+            bootstrap_port=bootstrap.bootstrap_port,
+        ),
+        card_json=worker.stored_card.json.decode(errors="replace"),
+        lifecycle=_own_fields(worker.lifecycle),
+        mark=_own_fields(worker.mark),
+        unconfirmed=worker.unconfirmed,
+    )
+
+
+def read_worker(message: pb.Worker) -> Worker:
+    card = read_card(message.card_json.encode())
+    taints = frozenset(message.taints)
+    return Worker(
+        message.name,
+        message.url,
+        card.taints if taints == card.taints else taints,
+        frozenset(message.adapters),
+        card,
+        _read_lifecycle(message),
+        _read_mark(message),
+        message.unconfirmed,
+    )
+
+
+def exclusion_message(exclusion: Exclusion) -> pb.Exclusion:
+    return pb.Exclusion(
+        name=exclusion.name,
+        state=exclusion.state,
+        reason=exclusion.reason,
+        url=exclusion.url,
+        worker=worker_message(exclusion.worker) if exclusion.worker else None,
+        lifecycle=_own_fields(exclusion.lifecycle),
+        mark=_own_fields(exclusion.mark),
+        unconfirmed=exclusion.unconfirmed,
+        owner=exclusion.owner,
+    )
+
+
+def read_exclusion(message: pb.Exclusion) -> Exclusion:
+    return Exclusion(
+        message.name,
+        cast(ExclusionState, message.state),
+        message.reason,
+        message.url,
+        read_worker(message.worker) if message.HasField("worker") else None,
+        _read_lifecycle(message),
+        _read_mark(message),
+        message.unconfirmed,
+        message.owner,
+    )
+
+
+def group_message(group: Group) -> pb.Group:
+    return pb.Group(**msgspec.to_builtins(group), ready=group.ready)
+
+
+def read_group(message: pb.Group) -> Group:
+    capacity = Capacity(message.capacity.max_num_seqs, message.capacity.total_kv_blocks)
+    return Group(
+        message.name,
+        message.size,
+        message.launch,
+        tuple(message.members),
+        message.ready_members,
+        message.lacks,
+        capacity,
+    )
+
+
+def _own_fields(record: Lifecycle | Mark | None) -> dict[str, Any] | None:
+    """Our own records and their messages have the same fields."""
+    if record is None:
+        return None
+    fields: dict[str, Any] = msgspec.to_builtins(record, order="deterministic")
+    del fields["format"]
+    return fields
+
+
+def _set_fields(message: Message, record: type[msgspec.Struct], **kinds: Any) -> dict[str, Any]:
+    """The fields that are set, less any that a newer server knows and the record doesn't."""
+    return {
+        field.name: kinds[field.name](value) if field.name in kinds else value
+        for field, value in message.ListFields()
+        if field.name in record.__struct_fields__
+    }
+
+
+def _read_lifecycle(owner: pb.Worker | pb.Exclusion) -> Lifecycle | None:
+    if not owner.HasField("lifecycle"):
+        return None
+    fields = _set_fields(owner.lifecycle, Lifecycle, taints=frozenset, labels=dict, group=_read_membership)
+    return Lifecycle(format=FORMAT, **fields)
+
+
+def _read_membership(message: pb.Membership) -> Membership:
+    fields = _set_fields(message, Membership, contact=dict, parallel=lambda p: Parallel(**_set_fields(p, Parallel)))
+    return Membership(**fields | {"rank": message.rank})
+
+
+def _read_mark(owner: pb.Worker | pb.Exclusion) -> Mark | None:
+    if not owner.HasField("mark"):
+        return None
+    return Mark(format=FORMAT, **_set_fields(owner.mark, Mark, taints=frozenset, own_taints=frozenset))
