@@ -1,0 +1,1 @@
+"""The `rollbook` command: the only code that prints, or configures logging and telemetry."""

@@ -40,7 +40,7 @@ def _check_topology(config: RuntimeConfig) -> None:
         raise InvalidInput("kv_transfer_preferred_weight is 0 to 1, and goes with `preferred` enforcement")
 
 
-def checked_url(url: str) -> str:
+def checked_url(url: str, may_be_unspecified: bool = False) -> str:
     """An address that others can call and that is safe to publish."""
     # Checked first, so that no later message repeats a secret.
     if re.search("[@?#]", url):
@@ -55,7 +55,7 @@ def checked_url(url: str) -> str:
     address = None
     with suppress(ValueError):
         address = ipaddress.ip_address(host)
-    if address and address.is_unspecified:
+    if address and address.is_unspecified and not may_be_unspecified:
         raise InvalidInput(f"{host} is an address to listen on; give one that other hosts can call")
     if parts.scheme == "tcp" and not (address and port):
         raise InvalidInput(f"the URL {url!r} needs an IP address and a port: Dynamo doesn't resolve names")

@@ -1,11 +1,12 @@
-"""grpc.aio made safe under anyio, and the addresses that it takes."""
+"""grpc.aio made safe under anyio."""
 
 import asyncio
 import os
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
 from typing import TypeVar
-from urllib.parse import urlsplit
 
+import anyio
 import grpc
 from anyio.lowlevel import checkpoint_if_cancelled
 
@@ -23,11 +24,36 @@ _CHANNEL_OPTIONS = (
 )
 
 
-def open_channel(address: str, credentials: grpc.ChannelCredentials | None = None) -> grpc.aio.Channel:
+def open_channel(
+    address: str, credentials: grpc.ChannelCredentials | None, *options: tuple[str, int | str]
+) -> grpc.aio.Channel:
     target = f"dns:///{address}"  # Or a host named `unix` would be read as a scheme.
     if credentials is None:
-        return grpc.aio.insecure_channel(target, _CHANNEL_OPTIONS)
-    return grpc.aio.secure_channel(target, credentials, _CHANNEL_OPTIONS)
+        return grpc.aio.insecure_channel(target, _CHANNEL_OPTIONS + options)
+    return grpc.aio.secure_channel(target, credentials, _CHANNEL_OPTIONS + options)
+
+
+def grpc_server(*options: tuple[str, int]) -> grpc.aio.Server:
+    # By default a second server would bind the same port silently.
+    return grpc.aio.server(options=(("grpc.so_reuseport", 0), *options))
+
+
+@asynccontextmanager
+async def serving_grpc(
+    server: grpc.aio.Server, address: str, tls: grpc.ServerCredentials | None = None
+) -> AsyncIterator[str]:
+    """Gives the address, with the port that was chosen if it was 0."""
+    try:
+        port = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
+    except RuntimeError:
+        raise InvalidInput(f"can't listen on {address}: it is in use or not this host's, or a key is bad") from None
+    try:
+        with anyio.CancelScope(shield=True):
+            await server.start()
+        yield f"{address.rpartition(':')[0]}:{port}"
+    finally:
+        with anyio.CancelScope(shield=True):
+            await server.stop(None)
 
 
 async def guarded(call: Awaitable[T]) -> T:
@@ -45,20 +71,6 @@ async def guarded(call: Awaitable[T]) -> T:
         raise Unreachable("the connection was closed") from None
     except (asyncio.InvalidStateError, grpc.aio.UsageError):
         raise Unreachable("the connection was closed") from None
-
-
-def parse_address(text: str, default_port: int | None = None) -> str:
-    """`host:port`, from that or from an http or https URL."""
-    if "@" in text:
-        raise InvalidInput("an address must not hold credentials; give them in the environment or a file")
-    try:
-        url = urlsplit(text if "://" in text else f"http://{text}")
-        host, port = url.hostname, default_port if url.port is None else url.port
-    except ValueError as error:
-        raise InvalidInput(f"{text!r} is not HOST:PORT: {error}") from None
-    if not host or port is None or url.scheme not in ("http", "https") or url.path.strip("/") or " " in host:
-        raise InvalidInput(f"{text!r} is not HOST:PORT")
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 class Home:

@@ -56,7 +56,7 @@ class StoredCard(Struct, frozen=True, eq=False, gc=False):
 
     @property
     def parsed(self) -> ModelCard:
-        return _parse(self.json)
+        return parse_card(self.json)
 
     def __eq__(self, other: object) -> bool:
         """Equal in meaning, however the JSON is spelled."""
@@ -81,20 +81,20 @@ def read_card(json: bytes) -> StoredCard:
     return StoredCard(
         json,
         sys.intern(card.name),
-        _shared(card.aliases),
+        shared(card.aliases),
         card.worker_type,
-        _shared(card.runtime_config.taints),
+        shared(card.runtime_config.taints),
         sys.intern(card.lora.name) if card.lora else None,
     )
 
 
 @lru_cache(maxsize=4096)
-def _parse(json: bytes) -> ModelCard:
+def parse_card(json: bytes) -> ModelCard:
     return ModelCard(**msgspec.structs.asdict(_complete.decode(json)))
 
 
 @lru_cache(maxsize=1024)
-def _shared(value: Any) -> Any:
+def shared(value: Any) -> Any:
     """One object for many equal ones."""
     return value
 

@@ -35,8 +35,7 @@ class Alarms:
             if vanished and name not in signed_off and _had_instance(older.get(name)):
                 alarms.append(Alarm("worker_lost", name, "it never signed off, and its lease has ended"))
         for name, exclusion in changes.excluded.items():
-            before = older.excluded.get(name)
-            if exclusion and exclusion.state == "unhealthy" and not (before and before.state == "unhealthy"):
+            if exclusion and _engine_failed(older.get(name), exclusion):
                 alarms.append(Alarm("engine_unhealthy", name, exclusion.reason))
         for name, group in changes.groups.items():
             if group and not group.ready and name in older.groups and older.groups[name].ready:
@@ -50,6 +49,12 @@ class Alarms:
                 namespace, model, role = each
                 alarms.append(Alarm("role_lost", model, f"its last {role} worker in {namespace} has left"))
         return alarms
+
+
+def _engine_failed(was: Verdict | None, now: Exclusion) -> bool:
+    before = was.lifecycle.state if was and was.lifecycle else None
+    after = now.lifecycle.state if now.lifecycle else None
+    return after != before and (after == "unhealthy" or (after == "gone" and before in ("ready", "paused")))
 
 
 def _had_instance(verdict: Verdict | None) -> bool:

@@ -108,11 +108,14 @@ class Capacity(Struct, frozen=True, gc=False):
     total_kv_blocks: int = 0
 
     @classmethod
-    def of(cls, workers: Sequence[Worker]) -> "Capacity":
-        configs = [worker.runtime_config for worker in workers]
+    def of(cls, config: RuntimeConfig) -> "Capacity":
+        return cls(config.max_num_seqs or 0, config.total_kv_blocks or 0)
+
+    @classmethod
+    def sum(cls, parts: Sequence["Capacity"]) -> "Capacity":
         return cls(
-            min(2**64 - 1, sum(config.max_num_seqs or 0 for config in configs)),
-            min(2**64 - 1, sum(config.total_kv_blocks or 0 for config in configs)),
+            min(2**64 - 1, sum(part.max_num_seqs for part in parts)),
+            min(2**64 - 1, sum(part.total_kv_blocks for part in parts)),
         )
 
 

@@ -52,7 +52,7 @@ def judge_group(name: str, members: Iterable[Member]) -> dict[str, Entry]:
         tuple(ranks[rank].name if rank in ranks else "" for rank in range(lead.expected)),
         lead.expected - len(unready),
         lacks,
-        Capacity.of([verdict for verdict in ranks.values() if isinstance(verdict, Worker)]),
+        Capacity.sum([Capacity.of(each.runtime_config) for each in ranks.values() if isinstance(each, Worker)]),
     )
     return entries
 

@@ -14,10 +14,11 @@ import anyio
 import grpc
 from msgspec.structs import replace
 
+from rollbook.discovery.addresses import parse_address
 from rollbook.discovery.errors import AccessDenied, Closed, InvalidInput, RollbookError, Unreachable
-from rollbook.discovery.etcd.settings import pem_from_env, secret_from_env
 from rollbook.discovery.keys import Scope
-from rollbook.discovery.rpc import Home, guarded, open_channel, parse_address
+from rollbook.discovery.rpc import Home, guarded, open_channel
+from rollbook.discovery.secrets import bearer, pem_from_env, secret_from_env
 from rollbook.discovery.tasks import Backoff, Services, background
 
 from . import hold
@@ -41,7 +42,7 @@ class Relay:
     timeout: float
     services: Services
     tls: grpc.ChannelCredentials | None = field(repr=False)
-    token: str | None = field(repr=False)
+    metadata: tuple[tuple[str, str], ...] = field(repr=False)
     home: Home = field(default_factory=Home, repr=False)
     closed: bool = False
 
@@ -79,11 +80,10 @@ class _Subscription:
 
     async def _follow(self, address: str, backoff: Backoff) -> None:
         self._unseen = None
-        token = self._relay.token
         channel = open_channel(address, self._relay.tls)
         call: grpc.aio.UnaryStreamCall[Any, Any] = channel.unary_stream(
             f"/{SERVICE}/Watch", pb.WatchRequest.SerializeToString, pb.Update.FromString
-        )(self._request, metadata=(("authorization", f"Bearer {token}"),) if token else ())
+        )(self._request, metadata=self._relay.metadata)
         try:
             with anyio.move_on_after(_LONGEST_SILENCE) as silence:
                 while (update := await guarded(call.read())) is not grpc.aio.EOF:
@@ -154,16 +154,14 @@ async def connect_relay(
     if (key is None) != (cert is None):
         raise InvalidInput("ROLLBOOK_TLS_CERT and ROLLBOOK_TLS_KEY go together; only one of them is set")
     secure = ca or cert or any(each.startswith("https://") for each in listed)
-    token = token or secret_from_env("ROLLBOOK_TOKEN")
-    if token and not (token.isascii() and token.isprintable()):
-        raise InvalidInput("the relay's token must be printable ASCII")
+    metadata = tuple(bearer(token or secret_from_env("ROLLBOOK_TOKEN")).items())
     async with background() as tasks:
         relay = Relay(
             tuple(parse_address(each, DEFAULT_PORT) for each in listed),
             timeout,
             Services(tasks),
             grpc.ssl_channel_credentials(ca, key, cert) if secure else None,
-            token,
+            metadata,
         )
         try:
             yield relay

@@ -163,7 +163,7 @@ class Etcd:
                 if link is not chosen:
                     await link.close()
 
-    async def _first_link(self) -> None:
+    async def first_link(self) -> None:
         with anyio.move_on_after(self.settings.timeout):
             await self._state.until(lambda state: isinstance(state, Link | AccessDenied))
         if isinstance(self._state.value, AccessDenied):
@@ -202,6 +202,14 @@ async def connect(
     Entering waits up to `timeout` seconds for etcd, but fails at once on refused credentials.
     """
     settings = Settings.resolve(endpoints, timeout=timeout, key_prefix=key_prefix, credentials=credentials)
+    async with connecting(settings) as etcd:
+        await etcd.first_link()
+        yield etcd
+
+
+@asynccontextmanager
+async def connecting(settings: Settings) -> AsyncIterator[Etcd]:
+    """A connection that may not have reached etcd yet."""
     settings.credentials()
     lifeline = anyio.CancelScope(shield=True)
 
@@ -213,7 +221,6 @@ async def connect(
         etcd = Etcd(settings, Services(tasks))
         tasks.start_soon(stay_connected)
         try:
-            await etcd._first_link()
             yield etcd
         finally:
             lifeline.cancel()

@@ -6,25 +6,25 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import RollbookError
-from ..telemetry import log
 
 
-def find_etcd() -> str:
+def find_etcd(announce: Callable[[str], None]) -> str:
     """`ROLLBOOK_ETCD_BINARY`, else the one on PATH, else conda-forge's build."""
-    return os.environ.get("ROLLBOOK_ETCD_BINARY") or shutil.which("etcd") or conda_program("etcd", "etcd")
+    return os.environ.get("ROLLBOOK_ETCD_BINARY") or shutil.which("etcd") or conda_program("etcd", "etcd", announce)
 
 
-def conda_program(spec: str, program: str) -> str:
+def conda_program(spec: str, program: str, announce: Callable[[str], None]) -> str:
     """The path of a conda-forge package's program, fetched once into the user's cache."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rollbook"
     if not (cache / program).exists():
-        log.warning("fetching %s from conda-forge into %s", program, cache)
+        announce(f"fetching {program} from conda-forge into {cache}")
         cache.mkdir(parents=True, exist_ok=True)
         # Packages can't be moved once installed, so a link marks the finished one.
         prefix = Path(tempfile.mkdtemp(prefix=f".{program}-", dir=cache))
@@ -59,10 +59,9 @@ def free_ports(count: int) -> list[int]:
         return [each.getsockname()[1] for each in held]
 
 
-def start_etcd(flags: Sequence[str], log_file: Path, binary: str | None = None) -> "subprocess.Popen[bytes]":
+def start_etcd(binary: str, flags: Sequence[str], log_file: Path) -> "subprocess.Popen[bytes]":
     # etcd reads `ETCD_*` as flags, and the ones set here are meant for clients.
     env = {name: value for name, value in os.environ.items() if not name.startswith("ETCD_")}
-    binary = binary or find_etcd()
     with log_file.open("ab") as output:
         try:
             return subprocess.Popen([binary, *flags], env=env, stdout=output, stderr=output)
@@ -70,9 +69,18 @@ def start_etcd(flags: Sequence[str], log_file: Path, binary: str | None = None) 
             raise RollbookError(f"etcd could not be started from {binary}: {error.strerror}") from None
 
 
+class LocalEtcd(NamedTuple):
+    address: str
+    process: "subprocess.Popen[bytes]"
+    log_file: Path
+
+    def last_words(self) -> str:
+        return self.log_file.read_text(errors="replace").strip().rpartition("\n")[2]
+
+
 @contextmanager
-def local_etcd(port: int = 0, data_dir: Path | None = None) -> Iterator[tuple[str, "subprocess.Popen[bytes]"]]:
-    """Run a one-member etcd for the block, and give its address and process. It is ready a moment later."""
+def local_etcd(binary: str, port: int = 0, data_dir: Path | None = None) -> Iterator[LocalEtcd]:
+    """Run a one-member etcd for the block. It is ready a moment after it starts."""
     client_port, peer_port = free_ports(2)
     if port:
         try:
@@ -88,8 +96,8 @@ def local_etcd(port: int = 0, data_dir: Path | None = None) -> Iterator[tuple[st
             f"--listen-peer-urls=http://127.0.0.1:{peer_port}",
             "--auto-compaction-retention=1h",
         ]
-        with start_etcd(flags, Path(scratch) / "log") as process:
+        with start_etcd(binary, flags, log_file := Path(scratch) / "log") as process:
             try:
-                yield f"127.0.0.1:{client_port}", process
+                yield LocalEtcd(f"127.0.0.1:{client_port}", process, log_file)
             finally:
                 process.kill()  # A graceful stop waits for watchers, and etcd's log is already on disk.

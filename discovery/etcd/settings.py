@@ -4,31 +4,12 @@ import math
 import os
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import grpc
 
+from ..addresses import parse_address
 from ..errors import InvalidInput
-from ..rpc import parse_address
-
-
-def secret_from_env(variable: str) -> str | None:
-    """The text of `variable`, or of the file that `variable_FILE` names."""
-    if path := os.environ.get(f"{variable}_FILE"):
-        try:
-            return Path(path).read_text(encoding="utf-8-sig").rstrip("\n")
-        except OSError as error:
-            raise InvalidInput(f"the file in {variable}_FILE can't be read: {error.strerror}") from None
-        except UnicodeError:
-            raise InvalidInput(f"the file in {variable}_FILE is not UTF-8 text") from None
-    return os.environ.get(variable) or None
-
-
-def pem_from_env(variable: str) -> bytes | None:
-    text = secret_from_env(variable)
-    if text is not None and "-----BEGIN" not in text:
-        raise InvalidInput(f"{variable} must hold PEM text; for a path, set {variable}_FILE")
-    return None if text is None else text.encode()
+from ..secrets import pem_from_env, secret_from_env
 
 
 def _seconds_from_env(variable: str, default: float) -> float:

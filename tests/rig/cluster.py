@@ -42,7 +42,7 @@ class Member:
             "--initial-cluster=" + ",".join(f"{each.name}={each.peer_url}" for each in self.cluster.members),
             *self.cluster.flags,
         ]
-        self.process = start_etcd(flags, self.cluster.home / f"{self.name}.log", self.cluster.binary)
+        self.process = start_etcd(self.cluster.binary, flags, self.cluster.home / f"{self.name}.log")
 
     def kill(self):
         self.process.kill()

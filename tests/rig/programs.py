@@ -30,7 +30,7 @@ def alone(name):
 
 def conda(program):
     with alone(program):
-        return conda_program(CONDA_PACKAGES.get(program, program), program)
+        return conda_program(CONDA_PACKAGES.get(program, program), program, print)
 
 
 def python_with(name, *requirements):

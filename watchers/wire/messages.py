@@ -160,7 +160,8 @@ def _read_lifecycle(owner: pb.Worker | pb.Exclusion) -> Lifecycle | None:
 
 def _read_membership(message: pb.Membership) -> Membership:
     fields = _set_fields(message, Membership, contact=dict, parallel=lambda p: Parallel(**_set_fields(p, Parallel)))
-    return Membership(**fields | {"rank": message.rank})
+    fields["rank"] = message.rank
+    return Membership(**fields)
 
 
 def _read_mark(owner: pb.Worker | pb.Exclusion) -> Mark | None:

@@ -1,0 +1,69 @@
+"""The list of commands. Only the one that is run is imported, so that `--help` is quick."""
+
+import os
+import sys
+from importlib import import_module
+
+import typer
+
+HELP = """Which LLM workers can take a request right now, and what each can do.
+
+Commands find etcd by --etcd or ETCD_ENDPOINTS, and else on localhost. To see it all work: rollbook demo
+
+\b
+Exit status: 0 done, 1 failed or timed out, 2 bad input, 3 etcd is unreachable or refused,
+4 no such worker, 5 a drained worker doesn't report its requests.
+"""
+
+COMMANDS = {
+    "demo": ("demo:demo", "Take a short tour, on a private etcd."),
+    "dev": ("servers:dev", "Run a local etcd."),
+    "register": ("register:register", "Register an engine, as its sidecar."),
+    "ls": ("reading:ls", "List the workers, and what is not routable."),
+    "models": ("reading:models", "Show whether each model can serve."),
+    "watch": ("following:watch", "Follow the fleet as it changes."),
+    "wait": ("following:wait", "Wait for workers, or for a ready model."),
+    "explain": ("reading:explain", "Show where one worker stands, and why."),
+    "taint": ("control:taint", "Add, remove or set an operator's taints."),
+    "cordon": ("control:cordon", "Stop new requests to workers."),
+    "uncordon": ("control:uncordon", "Let cordoned workers take requests again."),
+    "drain": ("control:drain", "Cordon workers, and wait until they are idle."),
+    "marks": ("control:marks", "List or clear cordons and operators' taints."),
+    "broadcast": ("broadcast:broadcast", "Send one HTTP request to every worker."),
+    "serve": ("servers:serve", "Serve the fleet over gRPC and HTTP."),
+    "doctor": ("doctor:doctor", "Check etcd and its records."),
+}
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print("rollbook", import_module("importlib.metadata").version("rollbook"))
+        raise typer.Exit
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # We report its errors ourselves.
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,  # They would print local variables, secrets among them.
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+
+    @app.callback(help=HELP)
+    def options(
+        version: bool = typer.Option(False, "--version", callback=_show_version, help="Show the version."),
+    ) -> None:
+        pass
+
+    for name, (target, summary) in COMMANDS.items():
+        module, _, attribute = target.partition(":")
+        command = (
+            getattr(import_module(f".{module}", __package__), attribute) if [name] == sys.argv[1:2] else lambda: None
+        )
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name, short_help=summary)(command)
+    app(prog_name="rollbook")

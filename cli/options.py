@@ -1,0 +1,68 @@
+"""The options that several commands share, and the connections that they lead to."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rollbook.discovery import Etcd, InvalidInput, connect
+from rollbook.discovery.keys import parse_scope
+from rollbook.watchers import Selector, Watch, connect_relay, watch
+
+# A person at a terminal wants to hear at once that etcd is not there.
+_PATIENCE = 3.0
+
+EtcdOption = Annotated[
+    str | None,
+    Option("--etcd", metavar="HOST:PORT,...", help="etcd's endpoints. [default: ETCD_ENDPOINTS, or localhost]"),
+]
+RelayOption = Annotated[
+    str | None,
+    Option(
+        "--relay", metavar="HOST:PORT,...", help="Read through `rollbook serve`, not etcd. [default: ROLLBOOK_RELAY]"
+    ),
+]
+JsonOption = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+ScopeArgument = Annotated[
+    str,
+    Argument(metavar="[SCOPE]", show_default=False, help="NAMESPACE[.COMPONENT[.ENDPOINT]]; by default, everything."),
+]
+WhereOption = Annotated[
+    list[str] | None,
+    Option(
+        "--where",
+        "-w",
+        metavar="CONDITION",
+        help="Only workers with model=M, role=R, label=K=V, topology=K=V, taint=T or avoid=T. Repeatable.",
+    ),
+]
+WORKER_HELP = "A worker's name, or an id or URL that is unambiguous."
+
+
+def patience() -> float | None:
+    return None if os.environ.get("ETCD_STARTUP_CONNECT_TIMEOUT_SECONDS") else _PATIENCE
+
+
+def connected(etcd: str | None) -> AbstractAsyncContextManager[Etcd]:
+    return connect(etcd, timeout=patience())
+
+
+@asynccontextmanager
+async def watched(
+    etcd: str | None, relay: str | None, scope: str, where: list[str] | None, timeout: float | None = None
+) -> AsyncIterator[Watch]:
+    if etcd and relay:
+        raise InvalidInput("give --etcd or --relay, not both")
+    # Before connecting, so that a typing error is named even while etcd is away.
+    parse_scope(scope)
+    selector = Selector.parse(where or ())
+    through_relay = relay or (os.environ.get("ROLLBOOK_RELAY") and not etcd)
+    connection = (
+        connect_relay(relay, timeout=timeout or _PATIENCE)
+        if through_relay
+        else connect(etcd, timeout=timeout or patience())
+    )
+    async with connection as source, watch(source, scope, selector) as fleet:
+        yield fleet

@@ -1,0 +1,75 @@
+"""A snapshot, for people."""
+
+from collections.abc import Iterator
+
+from rollbook.watchers import Changes, Exclusion, Group, Snapshot, Worker
+from rollbook.watchers.documents import since
+from rollbook.watchers.entries import Capacity
+
+from .output import age, listed, print_table, say
+
+
+def print_snapshot(snapshot: Snapshot) -> None:
+    workers = [snapshot.workers[name] for name in sorted(snapshot.workers)]
+    excluded = [snapshot.excluded[name] for name in sorted(snapshot.excluded)]
+    shown = [each for each in excluded if each.state != "helper"]
+    if workers:
+        print_table(("WORKER", "MODEL", "ROLE", "URL", "READY", "TAINTS", "ADAPTERS"), map(_worker_row, workers))
+        say()
+    if snapshot.groups:
+        print_table(
+            ("GROUP", "STATE", "CAPACITY", "MEMBERS"),
+            (
+                (
+                    name,
+                    "ready" if each.ready else "not ready",
+                    capacity(each.capacity),
+                    each.lacks or f"{each.size} of {each.size}",
+                )
+                for name, each in sorted(snapshot.groups.items())
+            ),
+        )
+        say()
+    if shown:
+        rows = ((each.name, each.state, age(since(each)), each.url, each.reason) for each in shown)
+        print_table(("NOT ROUTABLE", "STATE", "FOR", "URL", "REASON"), rows)
+        say()
+    helpers = f", {len(excluded) - len(shown)} Dynamo helper endpoints" if len(shown) < len(excluded) else ""
+    say(f"{len(workers)} routable, {len(shown)} not{helpers}; {standing(snapshot)}")
+
+
+def _worker_row(worker: Worker) -> tuple[str, ...]:
+    ready = "unconfirmed" if worker.unconfirmed else age(since(worker))
+    return worker.name, worker.model, worker.role, worker.url, ready, listed(worker.taints), listed(worker.adapters)
+
+
+def standing(snapshot: Snapshot) -> str:
+    return f"revision {snapshot.revision}, {snapshot.status}" + (f": {snapshot.error}" if snapshot.error else "")
+
+
+def capacity(total: Capacity) -> str:
+    parts = (total.max_num_seqs, "seqs"), (total.total_kv_blocks, "KV blocks")
+    return ", ".join(f"{count:,} {unit}" for count, unit in parts if count)
+
+
+def describe_changes(older: Snapshot, changes: Changes) -> Iterator[str]:
+    for name, entry in sorted(changes.entries().items()):
+        match entry:
+            case None:
+                yield f"- {name} left"
+            case Group():
+                yield f"~ {name} is ready" if entry.ready else f"! {name} has {entry.lacks}"
+            case Exclusion():
+                yield f"! {name} is {entry.state}: {entry.reason}"
+            case Worker() if name in changes.added:
+                yield f"+ {name} serves {entry.model} at {entry.url}"
+            case Worker():
+                yield f"~ {name} {_difference(older.workers[name], entry)}"
+
+
+def _difference(old: Worker, new: Worker) -> str:
+    changed = []
+    for field in ("url", "model", "taints", "adapters", "incarnation", "unconfirmed"):
+        if (value := getattr(new, field)) != getattr(old, field):
+            changed.append(f"{field}: {listed(value) or 'none' if isinstance(value, frozenset) else value}")
+    return "; ".join(changed) or "changed its card or labels"

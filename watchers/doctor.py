@@ -1,0 +1,194 @@
+"""Checks an etcd cluster and the records in it. Each finding says what to do."""
+
+import re
+from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import partial
+from typing import Literal, NamedTuple
+
+from rollbook.discovery.errors import AccessDenied, Compacted, EtcdError
+from rollbook.discovery.etcd import Link, Settings
+from rollbook.discovery.etcd import etcd_pb2 as pb
+from rollbook.discovery.etcd.link import PING_TIMEOUT, Token
+from rollbook.discovery.etcd.ops import Span
+from rollbook.discovery.etcd.scan import scan
+from rollbook.discovery.keys import KINDS, Keyspace
+from rollbook.discovery.tasks import gather
+
+from .entries import Exclusion, Worker
+from .join import Join
+
+_DEFAULT_QUOTA = 2 << 30
+_LONG_HISTORY = 100_000
+# The first releases of 3.4 and 3.5 with each fix, from etcd's changelogs.
+_FIXES = (
+    ({4: 31, 5: 13}, "a deposed leader can revoke healthy leases"),
+    ({4: 36, 5: 18}, "a watch can miss a delete made at the compacted revision"),
+    ({4: 31, 5: 13}, "a lagging watch can lose events after a compaction"),
+    ({4: 38, 5: 23}, "renewing a revoked lease can seem to succeed"),
+    ({5: 3}, "a crash can leave members with different data"),
+)
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warning", "error"]
+    check: str
+    message: str
+    advice: str = ""
+
+
+async def diagnose(settings: Settings) -> list[Finding]:
+    token = Token()
+    links = [Link(address, settings, token) for address in settings.addresses]
+    try:
+        statuses: dict[Link, pb.StatusReply | EtcdError] = {}
+        await gather(partial(_ask_status, link, statuses) for link in links)
+        findings = [_endpoint(link, statuses[link]) for link in links]
+        answering = {link: status for link, status in statuses.items() if isinstance(status, pb.StatusReply)}
+        findings += _cluster(list(answering.values()))
+        if link := next((link for link, status in answering.items() if status.leader), None):
+            try:
+                async for finding in _inspect(link, settings, len(answering)):
+                    findings.append(finding)
+            except EtcdError as error:
+                findings.append(_failure("credentials" if isinstance(error, AccessDenied) else "quorum", error))
+        return findings
+    finally:
+        for link in links:
+            await link.close()
+
+
+async def _ask_status(link: Link, statuses: dict[Link, pb.StatusReply | EtcdError]) -> None:
+    try:
+        statuses[link] = await link.call("Maintenance/Status", pb.Empty(), pb.StatusReply, PING_TIMEOUT)
+    except EtcdError as error:
+        statuses[link] = error
+
+
+def _failure(check: str, error: EtcdError) -> Finding:
+    if isinstance(error, AccessDenied):
+        return Finding("error", "credentials", str(error), "check the ETCD_AUTH_* settings, and the user's roles")
+    if "no leader" in str(error):
+        return Finding("error", "quorum", str(error), "bring back a majority of the members")
+    return Finding("error", check, str(error), "start that member, or correct ETCD_ENDPOINTS")
+
+
+def _endpoint(link: Link, status: pb.StatusReply | EtcdError) -> Finding:
+    if isinstance(status, EtcdError):
+        return _failure("endpoint", status)
+    if not status.leader:
+        return Finding("error", "quorum", f"{link.address} has no leader", "bring back a majority of the members")
+    return Finding("ok", "endpoint", f"{link.address} answers, with etcd {status.version}")
+
+
+def _cluster(statuses: Sequence[pb.StatusReply]) -> Iterator[Finding]:
+    if len({status.header.cluster_id for status in statuses}) > 1:
+        yield Finding(
+            "error", "endpoint", "the endpoints belong to different clusters", "list only one cluster's members"
+        )
+    for version in sorted({status.version for status in statuses}):
+        yield check_version(version)
+    if statuses:
+        fullest = max(statuses, key=lambda status: status.db_size)
+        quota = fullest.db_size_quota if fullest.db_size_quota > 0 else _DEFAULT_QUOTA
+        of = "its quota" if fullest.db_size_quota > 0 else "the default quota"
+        message = f"the database takes {fullest.db_size / 2**20:,.1f} MiB, {fullest.db_size / quota:.0%} of {of}"
+        if fullest.db_size > 0.8 * quota:
+            yield Finding(
+                "warning", "quota", message, "compact and run `etcdctl defrag`, or raise --quota-backend-bytes"
+            )
+        else:
+            yield Finding("ok", "quota", message)
+
+
+def check_version(version: str) -> Finding:
+    major, minor, patch = (*map(int, re.findall(r"\d+", version)), 0, 0, 0)[:3]
+    if (major, minor) < (3, 4):
+        return Finding("error", "version", f"etcd {version} is too old", "upgrade to 3.5.23 or later")
+    if bugs := [bug for fixed, bug in _FIXES if major == 3 and patch < fixed.get(minor, 0)]:
+        return Finding("warning", "version", f"in etcd {version}, {'; '.join(bugs)}", "upgrade to 3.5.23 or later")
+    return Finding("ok", "version", f"etcd {version} has none of the watch or lease bugs that rollbook knows of")
+
+
+async def _inspect(link: Link, settings: Settings, answering: int) -> AsyncIterator[Finding]:
+    keys = Keyspace(settings.key_prefix.encode())
+    readable = Span(keys.everything[0])
+    revision = await link.revision(readable.start)
+    await link.range(Span(*keys.everything), limit=1, keys_only=True)
+    yield Finding("ok", "credentials", "the records can be read")
+    members = (await link.call("Cluster/MemberList", pb.Empty(), pb.MembersReply)).members
+    voters = sum(not member.is_learner for member in members)
+    if voters < 3:
+        yield Finding(
+            "warning", "quorum", f"a cluster of {voters} survives no failure", "run three members in production"
+        )
+    elif answering < voters:
+        yield Finding(
+            "warning", "quorum", f"{answering} of {voters} members were reached", "list all in ETCD_ENDPOINTS"
+        )
+    else:
+        yield Finding("ok", "quorum", f"all {voters} members answer")
+    yield await _alarms(link)
+    yield await _compaction(link, readable, revision)
+    for finding in await _records(link, keys):
+        yield finding
+
+
+async def _alarms(link: Link) -> Finding:
+    kinds = {alarm.kind for alarm in (await link.call("Maintenance/Alarm", pb.Empty(), pb.AlarmsReply)).alarms}
+    if pb.AlarmsReply.Alarm.CORRUPT in kinds:
+        return Finding("error", "alarms", "a member's data is corrupt", "remove that member, and add it back empty")
+    if kinds:
+        advice = "compact, then run `etcdctl defrag` and `etcdctl alarm disarm`"
+        return Finding("error", "alarms", "etcd is out of space, and refuses new workers", advice)
+    return Finding("ok", "alarms", "none is raised")
+
+
+async def _compaction(link: Link, readable: Span, revision: int) -> Finding:
+    try:
+        await link.range(readable, revision=1)
+    except Compacted:
+        return Finding("ok", "compaction", "history has been compacted")
+    message = f"history has never been compacted, and holds {revision:,} revisions"
+    if revision > _LONG_HISTORY:
+        return Finding("warning", "compaction", message, "run etcd with --auto-compaction-retention=1h")
+    return Finding("ok", "compaction", message, "make sure that etcd runs with --auto-compaction-retention")
+
+
+async def _records(link: Link, keys: Keyspace) -> list[Finding]:
+    join, findings = Join(keys), []
+
+    def consume(kvs: Sequence[pb.KeyValue]) -> None:
+        for kv in kvs:
+            join.set(kv.key, kv.value)
+            if not kv.lease and (parsed := keys.parse(kv.key)) and parsed[0] != "marks":
+                message = f"{keys.printable(kv.key)} has no lease, so it will outlive its worker"
+                findings.append(Finding("warning", "leaseless", message, "write it under a lease, or `etcdctl del` it"))
+
+    await scan(link, [Span(*keys.span(kind, ())) for kind in KINDS], consume)
+    entries = {}
+    while not join.settled:
+        entries.update(join.settle(10_000))
+    for _, entry in sorted(entries.items()):
+        if isinstance(entry, Worker | Exclusion) and (finding := _examine(entry)):
+            findings.append(finding)
+    routable = sum(isinstance(entry, Worker) for entry in entries.values())
+    return findings or [Finding("ok", "records", f"all are valid; {routable} workers are routable")]
+
+
+def _examine(verdict: Worker | Exclusion) -> Finding | None:
+    name = verdict.name
+    if isinstance(verdict, Worker):
+        if lost := verdict.taints - verdict.stored_card.taints:
+            message = f"{name} has overwritten the operator's taint {min(lost)!r}, so Dynamo's routers don't see it"
+            return Finding("warning", "taints", message, "run the same `rollbook taint add` again")
+    elif verdict.state == "invalid":
+        return Finding(
+            "error", "invalid", f"{name}: {verdict.reason}", "correct its writer, or `etcdctl del` the record"
+        )
+    elif verdict.state == "incomplete":
+        return Finding("warning", "orphaned", f"{name}: {verdict.reason}", "if this lasts, restart the worker")
+    elif verdict.state == "gone" and verdict.lifecycle is None:
+        return Finding(
+            "warning", "orphaned", f"{name}: {verdict.reason}", f"if it won't, `rollbook marks clear {name}`"
+        )
+    return None

@@ -1,0 +1,139 @@
+"""Calling every worker of one snapshot, and knowing who answered."""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+import anyio
+
+from rollbook.discovery.errors import InvalidInput
+from rollbook.discovery.tasks import gather
+
+from ..entries import Worker
+from ..index import matching
+from ..selector import ANY, Selector
+from ..snapshot import Snapshot
+from ..watching import Watch
+from .selection import NoMatch, no_match
+
+T = TypeVar("T")
+
+_RESTING = ("paused", "cordoned")
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome(Generic[T]):
+    worker: Worker
+    value: T | None = None
+    error: Exception | None = None
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
+class BroadcastResult(Generic[T]):
+    revision: int
+    outcomes: dict[str, Outcome[T]]
+    """One for every worker that was to be called, by name."""
+    skipped: dict[str, str]
+    """Why each other matching worker was not called."""
+    joined: list[str]
+    """Workers that came or restarted meanwhile, and so may have missed the call."""
+    left: list[str]
+    combined: Any = None
+
+    @property
+    def ok(self) -> bool:
+        return not self.errors
+
+    @property
+    def values(self) -> dict[str, T]:
+        return {name: each.value for name, each in self.outcomes.items() if each.error is None}  # type: ignore[misc]
+
+    @property
+    def errors(self) -> dict[str, Exception]:
+        return {name: each.error for name, each in self.outcomes.items() if each.error is not None}
+
+
+async def broadcast(
+    fleet: Watch,
+    call: Callable[..., Awaitable[T]],
+    where: Selector = ANY,
+    *,
+    arguments: Callable[[Worker], Mapping[str, Any]] | None = None,
+    concurrency: int = 100,
+    timeout: float = 30,
+    min_workers: int = 1,
+    include_resting: bool = False,
+    combine: Callable[[dict[str, T]], object] | None = None,
+    progress: Callable[[Outcome[T], int], None] | None = None,
+) -> BroadcastResult[T]:
+    """Run `call(worker, **arguments(worker))` for each matching worker. One failure spoils no other.
+
+    `timeout` covers both the wait for `min_workers`, which raises `NoMatch`, and the calls.
+    `include_resting` adds paused and cordoned workers. `combine` gets the values of those that succeeded.
+    `progress` gets each outcome, and how many there will be.
+    """
+    if concurrency < 1:
+        raise InvalidInput("concurrency must be at least 1")
+    deadline = anyio.current_time() + timeout
+    with suppress(TimeoutError):
+        await fleet.wait_for(lambda now: len(_targets(now, where, include_resting)) >= min_workers, timeout)
+    snapshot = fleet.current
+    targets = _targets(snapshot, where, include_resting)
+    if len(targets) < min_workers:
+        raise NoMatch(f"only {len(targets)} of {min_workers} workers came") if targets else no_match(snapshot, where)
+
+    outcomes: dict[str, Outcome[T]] = {}
+    started: dict[str, float] = {}
+    waiting = iter(sorted(targets))
+
+    def finish(name: str, value: T | None, error: Exception | None) -> None:
+        seconds = time.monotonic() - started[name] if name in started else 0
+        outcomes[name] = Outcome(targets[name], value, error, seconds)
+        if progress:
+            progress(outcomes[name], len(targets))
+
+    async def work() -> None:
+        for name in waiting:
+            started[name], worker = time.monotonic(), targets[name]
+            try:
+                value = await (call(worker, **arguments(worker)) if arguments else call(worker))
+            except Exception as error:
+                finish(name, None, error)
+            else:
+                finish(name, value, None)
+
+    with anyio.CancelScope(deadline=deadline):
+        await gather([work] * min(concurrency, len(targets)))
+    for name in targets.keys() - outcomes.keys():
+        finish(name, None, TimeoutError(f"{'no answer' if name in started else 'not called'} within {timeout:g} s"))
+
+    after = targets if fleet.current is snapshot else _targets(fleet.current, where, include_resting)
+    result = BroadcastResult(
+        snapshot.revision,
+        dict(sorted(outcomes.items())),
+        skipped={
+            name: f"{each.state}: {each.reason}"
+            for name, each in sorted(snapshot.excluded.items())
+            if name not in targets and each.state not in ("helper", "headless") and name.count("/") == 1
+            if (where.matches(each.worker) if each.worker else not where.narrows)
+        },
+        joined=sorted(
+            name for name in after if name not in targets or after[name].incarnation != targets[name].incarnation
+        ),
+        left=sorted(targets.keys() - after.keys()),
+    )
+    return replace(result, combined=combine(result.values)) if combine else result
+
+
+def _targets(snapshot: Snapshot, where: Selector, include_resting: bool) -> dict[str, Worker]:
+    targets = matching(snapshot, where)
+    for name, each in snapshot.excluded.items() if include_resting else ():
+        # The members of a group that rests are excluded as waiting for each other.
+        if each.state in (*_RESTING, "waiting") and each.worker and each.url and where.matches(each.worker):
+            group = each.worker.group
+            if not (group and group.headless):
+                targets[name] = each.worker
+    return targets

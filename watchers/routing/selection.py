@@ -1,0 +1,55 @@
+"""The workers that a selector matches, or why there are none."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+from rollbook.discovery.errors import RollbookError
+
+from ..entries import Worker
+from ..index import matching
+from ..selector import Facet, Selector, term
+from ..snapshot import Snapshot
+
+_MOST_NAMED = 3
+# Explaining costs as much as the workers that are looked at, and a bad request must stay cheap.
+_MOST_EXAMINED = 1000
+
+
+class NoMatch(RollbookError, LookupError):
+    """No routable worker meets the conditions. The message says which condition removed whom."""
+
+
+def select(snapshot: Snapshot, where: Selector) -> list[Worker]:
+    """The routable workers that match, by name. Raises `NoMatch` if there are none."""
+    found = matching(snapshot, where)
+    if not found:
+        raise no_match(snapshot, where)
+    return [found[name] for name in sorted(found)]
+
+
+def no_match(snapshot: Snapshot, *conditions: Selector) -> NoMatch:
+    def objection(worker: Worker) -> Facet | None:
+        return next(filter(None, (where.objection(worker) for where in conditions)), None)
+
+    removed: dict[Facet | None, list[str]] = {}
+    for worker in islice(snapshot.workers.values(), _MOST_EXAMINED):
+        removed.setdefault(objection(worker), []).append(worker.name)
+    order = [facet for where in conditions for facet in (*where.required, *where.forbidden)]
+    causes = [f"{term(facet)} removed {_some(removed[facet])}" for facet in dict.fromkeys(order) if facet in removed]
+    if len(snapshot.workers) > _MOST_EXAMINED:
+        causes[:1] = [f"of {_MOST_EXAMINED} workers out of {len(snapshot.workers)}, {''.join(causes[:1])}"]
+    unroutable = [
+        f"{each.name} is {each.state}"
+        for each in islice(snapshot.excluded.values(), _MOST_EXAMINED)
+        if each.worker and objection(each.worker) is None
+    ]
+    if unroutable:
+        causes.append(f"not routable: {_some(unroutable)}")
+    wanted = " ".join(str(where) for where in conditions if where.narrows)
+    return NoMatch(f"no worker{wanted and f' matches {wanted}'}: {'; '.join(causes) or 'none is routable'}")
+
+
+def _some(names: Iterable[str]) -> str:
+    listed = sorted(names)
+    more = len(listed) - _MOST_NAMED
+    return ", ".join(listed[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

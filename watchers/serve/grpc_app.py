@@ -1,0 +1,113 @@
+"""The gRPC server: its methods, who may call them, and how errors become status codes."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+from google.protobuf import message_factory, text_format
+from google.protobuf.message import Message
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from rollbook.discovery import errors
+from rollbook.discovery.rpc import grpc_server
+from rollbook.discovery.telemetry import log
+
+from ..control import WouldEmpty
+from ..wire import SERVICE
+from ..wire import discovery_pb2 as pb
+from .access import Access, bearer_token
+from .changes import Changes
+from .hub import Busy, Hub
+from .service import Context, Reads
+
+MAX_REQUEST_BYTES = 64 * 1024
+
+Code = grpc.StatusCode
+Method = Callable[[Any, Context], Awaitable[bytes | None]]
+
+_CODES: tuple[tuple[type[errors.RollbookError], grpc.StatusCode], ...] = (
+    (errors.InvalidInput, Code.INVALID_ARGUMENT),
+    (errors.UnknownWorker, Code.NOT_FOUND),
+    (WouldEmpty, Code.FAILED_PRECONDITION),
+    (Busy, Code.RESOURCE_EXHAUSTED),
+    (errors.NoSpace, Code.RESOURCE_EXHAUSTED),
+    (errors.AccessDenied, Code.PERMISSION_DENIED),
+    (errors.EtcdError, Code.UNAVAILABLE),
+    (errors.Closed, Code.UNAVAILABLE),
+    (errors.RollbookError, Code.ABORTED),
+)
+
+
+class GrpcApp:
+    def __init__(self, hub: Hub, access: Access) -> None:
+        self.server = grpc_server(
+            ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+            # Frees the place of a subscriber whose host is lost.
+            ("grpc.keepalive_time_ms", 30_000),
+            # The default refuses part of a burst above 1,000 calls, as when subscribers fail over.
+            ("grpc.server.max_pending_requests", 100_000),
+            ("grpc.server.max_pending_requests_hard_limit", 100_000),
+        )
+        self._hub, self._access = hub, access
+        self._health: Any = health.aio.HealthServicer()
+        reads, changes = Reads(hub), Changes(hub)
+        reading: dict[str, Method] = {
+            "GetSnapshot": reads.get_snapshot,
+            "Watch": reads.watch,
+            "Explain": reads.explain,
+            "ListModels": reads.list_models,
+        }
+        changing: dict[str, Method] = {
+            "Taint": changes.taint,
+            "Cordon": changes.cordon,
+            "Uncordon": changes.uncordon,
+            "Drain": changes.drain,
+        }
+        handlers = {
+            name: self._handler(name, method, name in changing) for name, method in (reading | changing).items()
+        }
+        self.server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
+        reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self.server)
+
+    async def report_health(self) -> None:
+        """A stale server is still serving: its view is the best that there is."""
+        for status in (health_pb2.HealthCheckResponse.NOT_SERVING, health_pb2.HealthCheckResponse.SERVING):
+            for service in ("", SERVICE):
+                await self._health.set(service, status)
+            await self._hub.synced.until(bool)
+
+    def _handler(self, name: str, method: Method, changes: bool) -> "grpc.RpcMethodHandler[Any, Any]":
+        async def handle(request: Message, context: Context) -> bytes | None:
+            await self._authorize(name, request, context, changes)
+            try:
+                return await method(request, context)
+            except errors.RollbookError as error:
+                if changes:
+                    log.warning("%s by %s failed: %r", name, _caller(context), str(error))
+                await context.abort(next(code for kind, code in _CODES if isinstance(error, kind)), str(error)[:1000])
+                raise
+
+        described = pb.DESCRIPTOR.services_by_name["Discovery"].methods_by_name[name]
+        make = (
+            grpc.unary_stream_rpc_method_handler if described.server_streaming else grpc.unary_unary_rpc_method_handler
+        )
+        return make(handle, message_factory.GetMessageClass(described.input_type).FromString)
+
+    async def _authorize(self, name: str, request: Message, context: Context, changes: bool) -> None:
+        token = bearer_token(dict(context.invocation_metadata()).get("authorization", ""))
+        if not self._access.may_read(token):
+            await context.abort(Code.UNAUTHENTICATED, "this server needs a valid token")
+        if changes:
+            if not self._access.may_control(token):
+                log.warning("%s by %s refused", name, _caller(context))
+                why = "changes need the control token" if self._access.control_token else "this server is read-only"
+                await context.abort(Code.PERMISSION_DENIED, why)
+            asked = text_format.MessageToString(request, as_one_line=True, as_utf8=False)
+            log.info("%s by %s: %s", name, _caller(context), asked)
+
+
+def _caller(context: Context) -> str:
+    names = context.auth_context().get("x509_common_name")
+    return f"{names[0].decode(errors='replace')!r} at {context.peer()}" if names else str(context.peer())

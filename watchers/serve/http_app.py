@@ -1,0 +1,126 @@
+"""The HTTP side: feeds, the page, metrics and probes. It only reads."""
+
+import base64
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
+from importlib.resources import files
+
+from aiohttp import web
+from anyio import to_thread
+
+from rollbook.discovery.errors import InvalidInput, RollbookError
+
+from ..documents import encode
+from ..feeds import FEEDS
+from ..selector import Selector
+from ..snapshot import Snapshot
+from .access import Access, bearer_token, is_loopback
+from .hub import Feed, Hub
+from .metrics import metrics_text
+from .page import send_events
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+_PROBES = ("/livez", "/readyz")
+_FILES = {
+    "/": ("page.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+def http_app(hub: Hub, access: Access) -> web.Application:
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path not in _PROBES:
+            _admit(request, access)
+        try:
+            return await handler(request)
+        except InvalidInput as error:
+            raise web.HTTPBadRequest(text=f"{error}\n") from None
+        except RollbookError as error:
+            # Proxies keep what they have on a 5xx, and would drop it all on an empty 200.
+            raise web.HTTPServiceUnavailable(text=f"{error}\n", headers={"Retry-After": "1"}) from None
+
+    async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(_HEADERS)
+
+    app = web.Application(middlewares=[guard], client_max_size=1024)
+    app.on_response_prepare.append(add_headers)
+    routes: dict[str, Handler] = {
+        **{path: partial(_file, *file) for path, file in _FILES.items()},
+        **{f"/feeds/{name}": partial(_feed, hub, render) for name, render in FEEDS.items()},
+        "/events": partial(_events, hub),
+        "/metrics": partial(_metrics, hub),
+        "/livez": _livez,
+        "/readyz": partial(_readyz, hub),
+    }
+    app.add_routes(web.get(path, handler) for path, handler in routes.items())
+    return app
+
+
+def _admit(request: web.Request, access: Access) -> None:
+    origin, site = request.headers.get("Origin"), request.headers.get("Sec-Fetch-Site", "none")
+    follows_a_link = request.path == "/" and request.headers.get("Sec-Fetch-Dest") == "document"
+    if (origin and origin.partition("://")[2] != request.host) or (
+        site not in ("none", "same-origin") and not follows_a_link
+    ):
+        raise web.HTTPForbidden(text="pages from other origins may not use this server\n")
+    # Another site can make its own name resolve to 127.0.0.1, and so become this origin.
+    host = request.host if request.host.endswith("]") else request.host.rsplit(":", 1)[0]
+    if access.is_open and not is_loopback(host):
+        raise web.HTTPForbidden(text="without a token, this server answers only to localhost\n")
+    header = request.headers.get("Authorization", "")
+    token = bearer_token(header)
+    with suppress(ValueError):
+        token = token or base64.b64decode(header.partition(" ")[2]).decode().partition(":")[2]
+    if not access.may_read(token):
+        challenge = {"WWW-Authenticate": 'Basic realm="rollbook"'}
+        raise web.HTTPUnauthorized(text="send the token as a bearer token, or as the password\n", headers=challenge)
+
+
+def _requested(hub: Hub, request: web.Request) -> AbstractAsyncContextManager[Feed]:
+    terms = [f"{name}={value}" for name, value in request.query.items() if name != "scope"]
+    return hub.feed(request.query.get("scope", ""), Selector.parse(terms))
+
+
+async def _feed(hub: Hub, render: Callable[[Snapshot], object], request: web.Request) -> web.Response:
+    async with _requested(hub, request) as feed:
+        snapshot = feed.view.current
+        body = await to_thread.run_sync(lambda: encode(render(snapshot)))
+    headers = {"X-Rollbook-Status": snapshot.status, "X-Rollbook-Revision": str(snapshot.revision)}
+    return web.Response(body=body, content_type="application/json", headers=headers)
+
+
+async def _events(hub: Hub, request: web.Request) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    async with _requested(hub, request) as feed:
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            await send_events(feed, response.write)
+    return response
+
+
+async def _file(name: str, content_type: str, _: web.Request) -> web.Response:
+    return web.Response(body=(files(__package__) / name).read_bytes(), content_type=content_type, charset="utf-8")
+
+
+async def _metrics(hub: Hub, _: web.Request) -> web.Response:
+    return web.Response(body=metrics_text(hub), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+
+async def _livez(_: web.Request) -> web.Response:
+    return web.Response(text="ok\n")
+
+
+async def _readyz(hub: Hub, _: web.Request) -> web.Response:
+    """Open to anyone, so it doesn't say where etcd is."""
+    view = hub.synced.value
+    return web.Response(text=f"{view.current.status}\n") if view else web.Response(status=503, text="not synced\n")

@@ -1,0 +1,43 @@
+"""Running the server."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import NamedTuple
+
+from rollbook.discovery.addresses import parse_address
+from rollbook.discovery.etcd import Settings
+from rollbook.discovery.http import serving_http
+from rollbook.discovery.rpc import serving_grpc
+from rollbook.discovery.tasks import Services, background
+
+from .access import Access
+from .grpc_app import GrpcApp
+from .http_app import http_app
+from .hub import Hub
+
+
+class Serving(NamedTuple):
+    """The addresses that were bound."""
+
+    grpc: str
+    http: str | None
+
+
+@asynccontextmanager
+async def serve(
+    settings: Settings, grpc: str, http: str | None = None, access: Access | None = None, max_subscribers: int = 10_000
+) -> AsyncIterator[Serving]:
+    """Answers from the start, whether etcd is there or not. It keeps no state of its own."""
+    access = access or Access()
+    grpc, http = parse_address(grpc), http and parse_address(http)
+    for address in filter(None, (grpc, http)):
+        access.check_address(address)
+    async with background() as tasks, AsyncExitStack() as servers:
+        hub = Hub(Services(tasks), max_subscribers)
+        app = GrpcApp(hub, access)
+        tasks.start_soon(app.report_health)
+        grpc = await servers.enter_async_context(serving_grpc(app.server, grpc, access.for_grpc()))
+        if http:
+            http = await servers.enter_async_context(serving_http(http_app(hub, access), http, access.for_http()))
+        tasks.start_soon(hub.run, settings)
+        yield Serving(grpc, http)
