@@ -180,7 +180,7 @@ def _changed(desired: Desired, changes: Update) -> Desired:
 _LIFECYCLE_FIELDS = frozenset(field.name for field in msgspec.structs.fields(Lifecycle)) - {"taints"}
 
 
-def _first_desired(endpoint: str, card: ModelCard | None, url: str, options: Options) -> Desired:
+def first_desired(endpoint: str, card: ModelCard | None, url: str, options: Options) -> Desired:
     endpoint, url = parse_endpoint(endpoint), url and checked_url(url)
     group = options.get("group")
     hex_id = worker_id(options.get("id"), endpoint, url, *((group.name, group.rank) if group else ()))
@@ -203,7 +203,7 @@ async def register(
     process registers the same id, the block is cancelled and `Superseded` is raised.
     """
     etcd.check()
-    desired = _first_desired(endpoint, card, url, options)
+    desired = first_desired(endpoint, card, url, options)
     ttl = options.get("ttl")
     if ttl is None:
         ttl = etcd.settings.lease_ttl

@@ -54,6 +54,13 @@ async def serving_grpc(
     finally:
         with anyio.CancelScope(shield=True):
             await server.stop(None)
+            await let_cancellations_land()
+
+
+async def let_cancellations_land() -> None:
+    """gRPC confirms a cancelled call a moment later, and logs an error if its loop has closed by then."""
+    with anyio.CancelScope(shield=True):
+        await anyio.sleep(0.005)
 
 
 async def guarded(call: Awaitable[T]) -> T:

@@ -1,3 +1,4 @@
+import asyncio
 import os
 
 import pytest
@@ -13,6 +14,18 @@ settings.load_profile("quick")
 for variable in list(os.environ):
     if variable.startswith(("ETCD", "ROLLBOOK_", "OTEL_")) and variable != "ETCD_35_BINARY":
         del os.environ[variable]
+
+
+@pytest.fixture(autouse=True)
+def forgive_late_grpc_completions(monkeypatch):
+    """On a busy machine, gRPC can confirm a call of one test's loop during the next test."""
+    report = asyncio.BaseEventLoop.call_exception_handler
+
+    def report_others(loop, context):
+        if "PollerCompletionQueue" not in context["message"] or str(context.get("exception")) != "Event loop is closed":
+            report(loop, context)
+
+    monkeypatch.setattr(asyncio.BaseEventLoop, "call_exception_handler", report_others)
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from rollbook.discovery.addresses import parse_address
 from rollbook.discovery.errors import AccessDenied, Closed, InvalidInput, RollbookError, Unreachable
 from rollbook.discovery.keys import Scope
-from rollbook.discovery.rpc import Home, guarded, open_channel
+from rollbook.discovery.rpc import Home, guarded, let_cancellations_land, open_channel
 from rollbook.discovery.secrets import bearer, pem_from_env, secret_from_env
 from rollbook.discovery.tasks import Backoff, Services, background
 
@@ -167,3 +167,4 @@ async def connect_relay(
             yield relay
         finally:
             relay.closed = True
+            await let_cancellations_land()

@@ -8,16 +8,15 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, cont
 from functools import partial
 from typing import Generic, ParamSpec, TypeVar, Unpack
 
-import anyio
-from anyio.from_thread import BlockingPortal, start_blocking_portal
+from anyio.from_thread import BlockingPortal
 
 from rollbook import discovery
 from rollbook.discovery import Closed, Credentials, Etcd, ModelCard, RollbookError
 from rollbook.discovery.records import Mark
 from rollbook.discovery.registration import Options, Update
-from rollbook.discovery.tasks import Latest
 
 from . import relay, watching
+from .portal import entered, open_portal
 from .selector import ANY, Selector
 from .snapshot import Snapshot
 
@@ -43,7 +42,7 @@ class Connection(Generic[Source]):
     @contextmanager
     def enter(self, scope: AbstractAsyncContextManager[T]) -> Iterator[T]:
         self._check()
-        with _entered(self._portal, scope) as value:
+        with entered(self._portal, scope) as value:
             yield value
 
     def _check(self) -> None:
@@ -53,34 +52,8 @@ class Connection(Generic[Source]):
 
 
 @contextmanager
-def _entered(portal: BlockingPortal, scope: AbstractAsyncContextManager[T]) -> Iterator[T]:
-    """Unlike the portal's own wrapper, this lets the scope end early, as a superseded registration does."""
-    ending: Latest[BaseException | bool] = Latest(False)
-
-    async def hold(task_status: anyio.abc.TaskStatus[T]) -> None:
-        async with scope as value:
-            task_status.started(value)
-            if (await ending.until(bool)) is not True:
-                raise _Abandoned
-
-    done, value = portal.start_task(hold)
-    try:
-        yield value
-    except BaseException as error:
-        portal.call(ending.set, error)
-        done.exception()
-        raise
-    portal.call(ending.set, True)
-    done.result()
-
-
-class _Abandoned(Exception):
-    """Tells a scope that its block ended with an error, which the caller's thread is raising."""
-
-
-@contextmanager
 def _connected(scope: AbstractAsyncContextManager[Source]) -> Iterator[Connection[Source]]:
-    with start_blocking_portal() as portal, _entered(portal, scope) as source:
+    with open_portal() as portal, entered(portal, scope) as source:
         connection = Connection(portal, source)
         try:
             yield connection

@@ -9,7 +9,7 @@ from typing import TypeVar
 import anyio
 
 from ..errors import AccessDenied, Closed, Compacted, EtcdError, InvalidInput, Unreachable
-from ..rpc import Home
+from ..rpc import Home, let_cancellations_land
 from ..tasks import Backoff, Latest, Services, background
 from ..telemetry import log
 from .link import Link, Token
@@ -225,3 +225,4 @@ async def connecting(settings: Settings) -> AsyncIterator[Etcd]:
         finally:
             lifeline.cancel()
             etcd._state.set(Closed())
+            await let_cancellations_land()

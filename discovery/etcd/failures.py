@@ -35,7 +35,8 @@ _MEANINGS: tuple[tuple[str, type[EtcdError], str], ...] = (
         "has a certificate that ETCD_AUTH_CA doesn't vouch for, or that lacks this host name",
     ),
     (
-        "alert_(bad_certificate|unknown_ca|certificate)",
+        # Under TLS 1.3 the refusal comes after the handshake, and gRPC reports it as corrupt data.
+        "alert_(bad_certificate|unknown_ca|certificate)|failed to connect.*tsi_data_corrupted",
         AccessDenied,
         "refused the client certificate; check ETCD_AUTH_CLIENT_CERT and ETCD_AUTH_CLIENT_KEY",
     ),

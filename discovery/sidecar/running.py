@@ -10,7 +10,7 @@ from ..addresses import reachable_url
 from ..checks import checked_url
 from ..errors import InvalidInput
 from ..etcd import Etcd
-from ..registration import Registration, register
+from ..registration import Options, Registration, first_desired, register
 from ..tasks import Latest, background, gather
 from ..telemetry import log
 from .child import Child, launch
@@ -33,6 +33,8 @@ def check_spec(spec: WorkerSpec) -> None:
     if not spec.url and not (spec.group and spec.group.headless):
         raise InvalidInput("give the engine's address with --url")
     probe_kind(spec)
+    options: Options = {"id": spec.id, "labels": spec.labels, "group": spec.group}
+    first_desired(spec.endpoint, spec.card_from({"display_name": "any"}), "http://any", options)
 
 
 async def run_sidecar(

@@ -1,7 +1,6 @@
 """What a user tells the sidecar, by flags or in a file."""
 
 import difflib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -12,21 +11,13 @@ from ..cards import ModelCard, Role, RuntimeConfig
 from ..checks import checked_card
 from ..errors import InvalidInput
 from ..membership import Membership, Parallel
-from ..stored_card import MAX_NESTING
+from .files import read_table
 
-MAX_FILE_BYTES = 4 << 20
 MAX_WORKERS = 1000
 
 T = TypeVar("T")
 Fields = dict[str, Any]
 Seconds = Annotated[float, Meta(gt=0, le=86400)]
-
-_DECODERS: dict[str, Callable[[str], Any]] = {
-    ".toml": msgspec.toml.decode,
-    ".yaml": msgspec.yaml.decode,
-    ".yml": msgspec.yaml.decode,
-    ".json": msgspec.json.decode,
-}
 
 
 class WorkerSpec(Struct, frozen=True, kw_only=True):
@@ -93,7 +84,7 @@ def worker_spec(fields: Fields) -> WorkerSpec:
 
 def read_card_file(path: Path) -> Fields:
     try:
-        fields = _card_fields(_read(path))
+        fields = _card_fields(read_table(path))
         WorkerSpec(card=fields).card_from({"display_name": "any"})
     except InvalidInput as error:
         raise InvalidInput(f"{path}: {error}") from None
@@ -104,7 +95,7 @@ def read_config_file(path: Path, overrides: Fields | None = None) -> list[Worker
     """One worker's fields; or a list `workers`, for which the other fields are defaults."""
     where = str(path)
     try:
-        shared = _read(path)
+        shared = read_table(path)
         listed = _convert(shared.pop("workers", [{}]), list[Fields])
         if not 1 <= len(listed) <= MAX_WORKERS:
             raise InvalidInput(f"`workers` must list 1 to {MAX_WORKERS} workers")
@@ -115,27 +106,6 @@ def read_config_file(path: Path, overrides: Fields | None = None) -> list[Worker
     except InvalidInput as error:
         raise InvalidInput(f"{where}: {error}") from None
     return specs
-
-
-def _read(path: Path) -> Fields:
-    if (decode := _DECODERS.get(path.suffix.lower())) is None:
-        raise InvalidInput("the file's name must end in .toml, .yaml, .yml or .json")
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InvalidInput(f"the file is larger than {MAX_FILE_BYTES >> 20} MiB")
-        document = decode(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InvalidInput(str(error.strerror)) from None
-    except UnicodeError:
-        raise InvalidInput("the file is not UTF-8 text; save it as UTF-8") from None
-    except RecursionError:
-        raise InvalidInput(f"the file is nested more than {MAX_NESTING} deep") from None
-    except msgspec.DecodeError as error:
-        # YAML's errors quote the file in indented lines, which could hold a secret.
-        raise InvalidInput(" ".join(line.strip() for line in str(error).splitlines() if line[:4].strip())) from None
-    if not isinstance(document, dict):
-        raise InvalidInput("the file must hold a table of fields")
-    return document
 
 
 def _card_fields(fields: Fields) -> Fields:

@@ -16,6 +16,7 @@ from rollbook.discovery.etcd.local import start_etcd
 
 from . import programs
 from .ports import free_port
+from .wire import Wire
 
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -24,7 +25,8 @@ class Member:
     def __init__(self, cluster, name):
         self.cluster, self.name = cluster, name
         self.address = f"{cluster.host}:{free_port()}"
-        self.peer_url = f"http://127.0.0.1:{free_port()}"
+        self.peer_url = self.listen_url = f"http://127.0.0.1:{free_port()}"
+        self.peer_wire = None
         self.metrics_url = f"http://127.0.0.1:{free_port()}"
         self.data = cluster.home / name
         self.process = None
@@ -36,7 +38,7 @@ class Member:
             f"--data-dir={self.data}",
             f"--listen-client-urls={url}",
             f"--advertise-client-urls={url}",
-            f"--listen-peer-urls={self.peer_url}",
+            f"--listen-peer-urls={self.listen_url}",
             f"--initial-advertise-peer-urls={self.peer_url}",
             f"--listen-metrics-urls={self.metrics_url}",
             "--initial-cluster=" + ",".join(f"{each.name}={each.peer_url}" for each in self.cluster.members),
@@ -54,10 +56,19 @@ class Member:
     def thaw(self):
         self.process.send_signal(signal.SIGCONT)
 
+    def isolate(self):
+        """From the other members. Clients still reach it."""
+        self.peer_wire.cut()
+        own_id = re.search(r'etcd_server_id{server_id="(\w+)"}', self.metrics_text())[1]
+        for other in self.cluster.members:
+            other.peer_wire.cut_those_that_sent(f"X-Server-From: {own_id}".encode())
+
+    def metrics_text(self):
+        return _http.open(f"{self.metrics_url}/metrics", timeout=10).read().decode()
+
     def metric(self, name):
         """The sum of the series whose name and labels match the pattern."""
-        text = _http.open(f"{self.metrics_url}/metrics", timeout=10).read().decode()
-        return sum(map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)))
+        return sum(map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", self.metrics_text(), re.MULTILINE)))
 
     def wait_ready(self):
         deadline = time.monotonic() + 60
@@ -70,7 +81,9 @@ class Member:
 
 
 class Cluster:
-    def __init__(self, version="3.4", size=1, flags=(), scheme="http", host="127.0.0.1", quick=True):
+    def __init__(
+        self, version="3.4", size=1, flags=(), scheme="http", host="127.0.0.1", quick=True, partitionable=False
+    ):
         """`quick` keeps the data in memory, and lets a lone member elect itself at once."""
         self.binary, self.scheme, self.host = programs.etcd(version), scheme, host
         self.flags = [
@@ -80,6 +93,9 @@ class Cluster:
         in_memory = quick and os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4 << 30
         self.home = Path(tempfile.mkdtemp(prefix="rollbook-etcd-", dir="/dev/shm" if in_memory else None))
         self.members = [Member(self, f"m{index}") for index in range(size)]
+        for member in self.members if partitionable else ():
+            member.peer_wire = Wire(member.listen_url.removeprefix("http://"))
+            member.peer_url = f"http://{member.peer_wire.address}"
         self.endpoints = ",".join(member.address for member in self.members)
 
     def __enter__(self):
@@ -93,6 +109,9 @@ class Cluster:
     def __exit__(self, *_):
         self.kill()
         shutil.rmtree(self.home)
+        for member in self.members:
+            if member.peer_wire:
+                member.peer_wire.__exit__()
 
     def start(self):
         for member in self.members:

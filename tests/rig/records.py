@@ -2,6 +2,7 @@
 
 import json
 
+from rollbook.discovery import ModelCard, register
 from rollbook.discovery.etcd import ops
 from rollbook.discovery.etcd.ops import Span
 from rollbook.discovery.keys import Keyspace
@@ -11,6 +12,7 @@ from rollbook.watchers.view import View
 from .waiting import until
 
 ENDPOINT = "prod.llama.generate"
+CARD = ModelCard(name="llama")
 
 
 def name(number, endpoint=ENDPOINT):
@@ -110,3 +112,14 @@ def contents(snapshot):
 async def assert_converged(etcd, fleet):
     truth = contents(joined(await stored(etcd)))
     await until(fleet, lambda snapshot: snapshot.status == "live" and contents(snapshot) == truth)
+
+
+def registered(etcd, number=1, card=CARD, **options):
+    return register(etcd, ENDPOINT, card, url=f"http://worker-{number}:8000", **options)
+
+
+def record(fleet):
+    """Every snapshot that is published from now on."""
+    seen = []
+    fleet.view._listeners[seen.append] = None
+    return seen

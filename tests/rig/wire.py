@@ -18,7 +18,8 @@ class Wire:
         self._flowing = threading.Event()
         self._flowing.set()
         self._refusing = False
-        self._lose_reply_to = None
+        self._lose_reply_to = self._banned = None
+        self._openings = {}
         threading.Thread(target=self._accept, daemon=True).start()
 
     def __enter__(self):
@@ -38,6 +39,14 @@ class Wire:
         for each in list(self._sockets):
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
+
+    def cut_those_that_sent(self, marker):
+        """Cut, now and from now on, the connections whose first bytes hold the marker."""
+        self._banned = marker
+        for each, opening in list(self._openings.items()):
+            if marker in opening:
+                with suppress(OSError):
+                    each.shutdown(socket.SHUT_RDWR)
 
     def mend(self):
         self._refusing = False
@@ -66,11 +75,16 @@ class Wire:
                 self._pump(client, server, deaf, True)
                 back.join()
                 self._sockets -= {client, server}
+                self._openings.pop(client, None)
 
     def _pump(self, source, sink, deaf, outbound):
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while (data := source.recv(65536)) and self._flowing.wait() and not self._refusing:
+                if outbound and source not in self._openings:
+                    self._openings[source] = data[:2048]
+                    if self._banned and self._banned in data:
+                        break
                 if outbound and self._lose_reply_to and self._lose_reply_to in data:
                     self._lose_reply_to = None
                     deaf.set()

@@ -1,0 +1,61 @@
+"""Reading a user's TOML, YAML or JSON file."""
+
+import json
+import tomllib
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..errors import InvalidInput
+
+MAX_FILE_BYTES = 4 << 20
+
+
+def read_table(path: Path) -> dict[str, Any]:
+    if (parse := _PARSERS.get(path.suffix.lower())) is None:
+        raise InvalidInput("the file's name must end in .toml, .yaml, .yml or .json")
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InvalidInput(f"the file is larger than {MAX_FILE_BYTES >> 20} MiB")
+        document = parse(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InvalidInput(str(error.strerror)) from None
+    except UnicodeError:
+        raise InvalidInput("the file is not UTF-8 text; save it as UTF-8") from None
+    except RecursionError:
+        raise InvalidInput("the file is nested too deeply") from None
+    except (ValueError, yaml.YAMLError) as error:
+        # YAML's errors quote the file in indented lines, which could hold a secret.
+        raise InvalidInput(" ".join(line.strip() for line in str(error).splitlines() if line[:4].strip())) from None
+    if not isinstance(document, dict):
+        raise InvalidInput("the file must hold a table of fields")
+    return document
+
+
+def _refuse_repeats(names: Iterable[str]) -> None:
+    """YAML and JSON parsers would silently keep the last."""
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InvalidInput(f"the field {name!r} is given twice")
+
+
+def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    _refuse_repeats(name for name, _ in pairs)
+    return dict(pairs)
+
+
+class _YamlLoader(yaml.SafeLoader):
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        _refuse_repeats(str(key.value) for key, _ in node.value)
+        return node
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    ".toml": tomllib.loads,
+    ".json": lambda text: json.loads(text, object_pairs_hook=_json_object),
+    **dict.fromkeys((".yaml", ".yml"), lambda text: yaml.load(text, _YamlLoader)),
+}

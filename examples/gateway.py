@@ -1,0 +1,91 @@
+"""An OpenAI-compatible streaming gateway.
+
+    python examples/gateway.py --scope prod --listen 127.0.0.1:8080
+
+It has no authentication of its own, and passes each caller's Authorization header on to the engine.
+"""
+
+import argparse
+import asyncio
+from functools import partial
+
+import aiohttp
+from aiohttp import web
+
+from rollbook.discovery import connect
+from rollbook.watchers import Selector, Watch, Worker, watch
+from rollbook.watchers.routing import NoMatch, Pool, WorkerLost, models, pool
+
+ATTEMPTS = 3
+Session = aiohttp.ClientSession
+
+
+async def open_session(worker: Worker) -> Session:
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)  # Engines close idle connections at 5 s.
+    return Session(
+        connector=connector, timeout=aiohttp.ClientTimeout(sock_connect=5), cookie_jar=aiohttp.DummyCookieJar()
+    )
+
+
+def refusal(status: int, message: str) -> web.Response:
+    return web.json_response({"error": {"message": message}}, status=status)
+
+
+async def forward(workers: Pool[Session], request: web.Request) -> web.StreamResponse:
+    try:
+        where = Selector(model=str((await request.json())["model"]))
+    except (ValueError, KeyError, TypeError):
+        return refusal(400, "the body must be JSON with a model")
+    headers = {name: request.headers[name] for name in ("Authorization", "Content-Type") if name in request.headers}
+    response = web.StreamResponse()
+    for _ in range(ATTEMPTS):
+        try:
+            async with workers.acquire(where, key=request.headers.get("X-Session"), timeout=2) as ticket:
+                url = ticket.worker.url + request.path
+                async with ticket.client.post(url, data=await request.read(), headers=headers) as answer:
+                    response.set_status(answer.status)
+                    response.headers.update({"Content-Type": answer.content_type, "X-Worker": ticket.worker.id})
+                    await response.prepare(request)
+                    async for chunk in answer.content.iter_any():
+                        await response.write(chunk)
+                    return response
+        except NoMatch:
+            return refusal(503, f"no worker serves {where.model!r}")
+        except (WorkerLost, aiohttp.ClientError):
+            if response.prepared:  # Half an answer can't be taken back; a cut connection tells the caller.
+                if request.transport:
+                    request.transport.abort()
+                return response
+            workers.report_down(ticket.worker)
+    return refusal(502, f"{ATTEMPTS} workers failed")
+
+
+async def list_models(fleet: Watch, _: web.Request) -> web.Response:
+    names = sorted({model.name for model in models(fleet.current) if model.ready})
+    return web.json_response({"object": "list", "data": [{"id": name, "object": "model"} for name in names]})
+
+
+async def main(scope: str, host: str, port: int) -> None:
+    async with connect() as etcd, watch(etcd, scope) as fleet:
+        async with pool(fleet, open_session, Selector(role="aggregated")) as workers:
+            app = web.Application(client_max_size=32 << 20)
+            app.router.add_get("/v1/models", partial(list_models, fleet))
+            for path in ("chat/completions", "completions", "embeddings"):
+                app.router.add_post(f"/v1/{path}", partial(forward, workers))
+            runner = web.AppRunner(app, handler_cancellation=True)
+            await runner.setup()
+            try:
+                await web.TCPSite(runner, host, port).start()
+                print(f"listening on {host}:{runner.addresses[0][1]}", flush=True)
+                await asyncio.Event().wait()
+            finally:
+                await runner.cleanup()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scope", default="default")
+    parser.add_argument("--listen", default="127.0.0.1:8080")
+    arguments = parser.parse_args()
+    listen_host, _, listen_port = arguments.listen.rpartition(":")
+    asyncio.run(main(arguments.scope, listen_host, int(listen_port)))

@@ -1,0 +1,176 @@
+"""Random faults during churn, with every snapshot checked against etcd's own history.
+
+python -m tests.chaos --seconds 1200 --seed 1
+"""
+
+import argparse
+import logging
+import random
+from collections import Counter
+from contextlib import AsyncExitStack, ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+
+import anyio
+from anyio import to_thread
+
+from rollbook.discovery import Membership, ModelCard, connect
+from rollbook.discovery.tasks import Latest, background, gather
+from rollbook.watchers import watch
+from rollbook.watchers.entries import as_worker
+from tests.rig.cluster import Cluster
+from tests.rig.processes import resident_mib
+from tests.rig.records import assert_converged, joined, registered, stored
+from tests.rig.waiting import eventually, until
+from tests.rig.wire import Wire
+
+REGISTRATIONS, REGISTRAR_CONNECTIONS, WATCHERS = 200, 10, 5
+FAULTS = ("kill", "freeze", "cut", "freeze_link", "compact", "wipe")
+
+
+@dataclass
+class Report:
+    faults: Counter = field(default_factory=Counter)
+    checked: int = 0
+    violations: list = field(default_factory=list)
+    resident_mib: list = field(default_factory=list)
+
+
+def digest(snapshot):
+    cards = (worker.stored_card.json for each in snapshot.verdicts() if (worker := as_worker(each)))
+    return hash((frozenset(snapshot.verdicts()), frozenset(snapshot.groups.values()), frozenset(cards)))
+
+
+class Chaos:
+    def __init__(self, cluster, wires, oracle, seed):
+        self.cluster, self.wires, self.oracle, self.seed = cluster, wires, oracle, seed
+        self.random = random.Random(seed)
+        self.report = Report()
+        self.calm = Latest(False)
+        self.workers, self.fleets = {}, []
+        self.truth, self.known_up_to, self.unchecked = {}, 0, []
+
+    def note(self, snapshot):
+        if snapshot.status == "live" and not any(each.unconfirmed for each in snapshot.verdicts()):
+            self.unchecked.append((snapshot.revision, digest(snapshot)))
+
+    async def check(self):
+        """Join etcd from scratch at each new revision, and compare what the watchers have published."""
+        due, self.unchecked = self.unchecked, []
+        head = await self.oracle.attempt(lambda link: link.revision(b"v1/"), timeout=60)
+        for revision in range(self.known_up_to + 1, head + 1):
+            self.truth[revision] = digest(joined(await stored(self.oracle, revision)))
+        self.known_up_to = head
+        self.report.checked += len(due)
+        self.report.violations += [revision for revision, seen in due if self.truth.get(revision) != seen]
+
+    async def live(self, etcd, number):
+        """One worker's life: it changes, and now and then leaves and returns."""
+        dice = random.Random(f"{self.seed}/{number}")
+        group = Membership(f"g{number // 4}", number % 4, 4) if number < 20 else None
+        while True:
+            async with registered(etcd, number, ttl=5, group=group) as me:
+                self.workers[number] = me
+                while dice.random() > 0.1:
+                    await anyio.sleep(dice.uniform(0, 30))
+                    await self.calm.until(lambda calm: not calm)
+                    await me.update(
+                        taints=dice.sample("abcd", 2),
+                        adapters=dice.sample(["sql", "law"], dice.randrange(3)),
+                        card=ModelCard(name="llama", migration_limit=dice.randrange(2)),
+                        state=dice.choice(["ready"] * 5 + ["draining"]),
+                    )
+                del self.workers[number]
+
+    async def strike(self, fault):
+        member, wires = self.random.choice(self.cluster.members), self.random.sample(self.wires, 4)
+        length = self.random.uniform(0.5, 7)
+        if fault == "kill":
+            member.kill()
+            await anyio.sleep(length)
+            member.start()
+            await to_thread.run_sync(member.wait_ready)
+        elif fault == "freeze":
+            member.freeze()
+            await anyio.sleep(length)
+            member.thaw()
+        elif fault in ("cut", "freeze_link"):
+            wires.append(self.wires[-1])  # Always a watcher too.
+            self.on_each(wires, Wire.cut if fault == "cut" else Wire.freeze)
+            await anyio.sleep(length)
+            self.on_each(wires, Wire.mend)
+        elif fault == "compact":
+            await self.check()
+            await to_thread.run_sync(self.cluster.ctl, "--command-timeout=30s", "compact", str(self.known_up_to))
+        else:
+            # The history must be read before it is destroyed, so clients are cut off first.
+            self.on_each(self.wires, Wire.cut)
+            await gather(partial(until, fleet, lambda s: s.status == "stale") for fleet in self.fleets)
+            await self.check()
+            self.cluster.wipe()
+            self.truth, self.known_up_to = {}, 0
+            await to_thread.run_sync(self.cluster.start)
+            self.on_each(self.wires, Wire.mend)
+
+    @staticmethod
+    def on_each(clients, action):
+        for wires in clients:
+            for wire in wires:
+                action(wire)
+
+    async def run(self, connections, seconds):
+        async with AsyncExitStack() as stack:
+            for etcd in connections[-WATCHERS:]:
+                self.fleets.append(fleet := await stack.enter_async_context(watch(etcd)))
+                stack.enter_context(fleet.view.listening(self.note))
+            tasks = await stack.enter_async_context(background())
+            for number in range(REGISTRATIONS):
+                tasks.start_soon(self.live, connections[number % REGISTRAR_CONNECTIONS], number)
+            await eventually(lambda: len(self.workers) == REGISTRATIONS)
+            end = anyio.current_time() + seconds
+            while anyio.current_time() < end:
+                for fault in self.random.sample(FAULTS, len(FAULTS)):
+                    await self.strike(fault)
+                    self.report.faults[fault] += 1
+                    await anyio.sleep(self.random.uniform(0.5, 3))
+                    await self.check()
+                    if self.report.violations:
+                        return
+                self.report.resident_mib.append(round(resident_mib()))
+            await self.settle()
+
+    async def settle(self):
+        self.calm.set(True)
+
+        async def all_are_as_they_want():
+            truth = joined(await stored(self.oracle))
+            wanted = {me.name: me.lifecycle for me in self.workers.values()}
+            return len(wanted) == REGISTRATIONS and {each.name: each.lifecycle for each in truth.verdicts()} == wanted
+
+        await eventually(all_are_as_they_want, timeout=60)
+        for fleet in self.fleets:
+            await assert_converged(self.oracle, fleet)
+        await self.check()
+
+
+async def chaos(seconds, seed, version):
+    with Cluster(version, size=3) as cluster, ExitStack() as wiring:
+        clients = range(REGISTRAR_CONNECTIONS + WATCHERS)
+        wires = [[wiring.enter_context(Wire(member.address)) for member in cluster.members] for _ in clients]
+        async with AsyncExitStack() as stack:
+            addresses = (",".join(wire.address for wire in each) for each in wires)
+            connections = [await stack.enter_async_context(connect(each)) for each in addresses]
+            run = Chaos(cluster, wires, await stack.enter_async_context(connect(cluster.endpoints)), seed)
+            await run.run(connections, seconds)
+    return run.report
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=1200)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--etcd", choices=["3.4", "3.5"], default="3.5")
+    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
+    print(report := anyio.run(chaos, arguments.seconds, arguments.seed, arguments.etcd))
+    raise SystemExit(bool(report.violations))

@@ -1,0 +1,72 @@
+import pytest
+
+from rollbook.discovery import connect
+from rollbook.discovery.errors import NoSpace
+from rollbook.discovery.etcd import Settings, ops
+from rollbook.watchers.doctor import check_version, diagnose
+from tests.rig.cluster import Cluster
+from tests.rig.processes import run
+from tests.rig.records import card, mark, registered, worker, write
+from tests.rig.waiting import eventually
+
+
+async def troubles(endpoints):
+    findings = await diagnose(Settings.resolve(endpoints))
+    assert all(each.advice for each in findings if each.level != "ok")
+    return {(each.level, each.check) for each in findings if each.level != "ok" and each.check != "version"}
+
+
+async def test_a_cluster_that_loses_members(version):
+    with Cluster(version, size=3) as cluster:
+        async with connect(cluster.endpoints) as etcd, registered(etcd):
+            assert await troubles(cluster.endpoints) == set()
+        next(each for each in cluster.members if each is not cluster.leader()).kill()
+        assert await troubles(cluster.endpoints) == {("error", "endpoint"), ("warning", "quorum")}
+        next(each for each in cluster.members if each.process.poll() is None).kill()
+
+        async def has_no_quorum():
+            return ("error", "quorum") in await troubles(cluster.endpoints)
+
+        await eventually(has_no_quorum)
+
+
+async def test_bad_records(cluster, etcd):
+    await write(
+        etcd, worker(1, data_parallel_size=0) | card(2) | mark(3, cordoned=True) | worker(4) | mark(4, taints=["t"])
+    )
+    assert await troubles(cluster.endpoints) == {
+        ("error", "invalid"),
+        ("warning", "leaseless"),
+        ("warning", "orphaned"),
+        ("warning", "taints"),
+        ("warning", "quorum"),
+    }
+    assert "rollbook marks clear prod.llama.generate/3" in (await run("doctor", etcd=cluster.endpoints, status=1)).out
+
+
+async def test_alarms_compaction_and_mixed_clusters(version, cluster):
+    with Cluster(version, flags=["--quota-backend-bytes=1000000"]) as full:
+        async with connect(full.endpoints) as etcd:
+            with pytest.raises(NoSpace):
+                while True:
+                    await (await etcd.link()).txn([ops.put(b"filler", b"x" * 100_000)])
+        assert ("error", "alarms") in await troubles(full.endpoints)
+        assert "never been compacted" in (await run("doctor", etcd=full.endpoints, status=1)).out
+        full.compact()
+        assert "has been compacted" in (await run("doctor", etcd=full.endpoints, status=1)).out
+        assert "different clusters" in (await run("doctor", etcd=f"{full.endpoints},{cluster.endpoints}", status=1)).out
+
+
+@pytest.mark.parametrize(
+    "number, level",
+    [
+        ("3.3.25", "error"),
+        ("3.4.16", "warning"),
+        ("3.4.38", "ok"),
+        ("3.5.16", "warning"),
+        ("3.5.30", "ok"),
+        ("3.6.9", "ok"),
+    ],
+)
+def test_versions(number, level):
+    assert check_version(number).level == level
