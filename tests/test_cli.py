@@ -8,7 +8,7 @@ import pytest
 
 from rollbook.cli.main import COMMANDS
 from tests.rig.ports import free_port
-from tests.rig.processes import Process, finish, is_alive, rollbook, run
+from tests.rig.processes import Process, children, finish, is_alive, rollbook, run
 from tests.rig.programs import BIN
 from tests.rig.records import ENDPOINT, card, gone, instance, lifecycle, name, registered, worker, workers, write
 from tests.rig.serving import served
@@ -173,10 +173,6 @@ async def test_ls_and_explain_show_a_group_and_what_it_lacks(cluster, etcd):
     for arguments in (["ls"], ["explain", "0"]):
         out = (await run(*arguments, etcd=cluster.endpoints)).out
         assert "3 of 4: rank 2 on node-7 is unhealthy" in out and "24 seqs" in out
-
-
-def children(pid):
-    return [int(each) for each in subprocess.getoutput(f"cat /proc/{pid}/task/*/children").split() if each.isdecimal()]
 
 
 async def test_dev_runs_an_etcd_until_it_is_stopped():

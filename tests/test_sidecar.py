@@ -3,7 +3,7 @@ import signal
 import socket
 import sys
 from contextlib import asynccontextmanager
-from itertools import count
+from itertools import count, repeat
 
 import aiohttp
 import anyio
@@ -20,7 +20,7 @@ from tests.rig.ports import free_port
 from tests.rig.processes import Process, finish, is_alive, rollbook, run
 from tests.rig.records import record, stored
 from tests.rig.standins import SGLang, StandIn, Vllm
-from tests.rig.waiting import eventually, live_with, until
+from tests.rig.waiting import becomes, eventually, live_with, until
 
 
 @pytest.fixture
@@ -34,11 +34,6 @@ async def sidecar(etcd, url, **fields):
     async with background() as tasks:
         tasks.start_soon(run_sidecar, etcd, [worker_spec({"url": url, "probe_interval": 0.05} | fields)], Latest(0))
         yield
-
-
-async def becomes(fleet, state, condition=lambda _: True):
-    snapshot = await until(fleet, lambda s: any(state_of(each) == state and condition(each) for each in s.verdicts()))
-    return next(snapshot.verdicts())
 
 
 async def probed_again(engine, times=5):
@@ -107,7 +102,7 @@ async def test_a_busy_vllm_stays_and_a_hung_one_goes(etcd, fleet, recent):
         engine.has_health_generate, engine.refusal = recent, "probe_timeout"
         await probed_again(engine, times=50)
         assert seen == []
-        engine.count_steps = lambda last=next(steps): last
+        engine.count_steps = repeat(next(steps)).__next__
         assert ("probe_timeout" if recent else "no progress") in (await becomes(fleet, "unhealthy")).reason
 
 

@@ -19,7 +19,7 @@ class Process:
         with self._out.open("wb") as out, self._err.open("wb") as err:
             self.popen = subprocess.Popen(
                 list(map(str, command)),
-                env=os.environ | (env or {}),
+                env=os.environ | {"TMPDIR": self._folder.name} | (env or {}),
                 cwd=cwd,
                 stdin=subprocess.PIPE,
                 stdout=out,
@@ -106,3 +106,10 @@ def is_alive(pid):
 
 def resident_mib(pid="self"):
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def children(pid):
+    """Oldest first."""
+    return [
+        int(each) for task in Path(f"/proc/{pid}/task").iterdir() for each in (task / "children").read_text().split()
+    ]

@@ -83,3 +83,23 @@ def _unpack_from_trixie(package, member, destination):
         subprocess.run([*apt, "download", package], cwd=home, check=True)
         subprocess.run(["dpkg-deb", "-x", *home.glob("*.deb"), home / "files"], check=True)
         shutil.move(home / "files" / member, destination)
+
+
+def chromium():
+    """From `CHROMIUM_BINARY` or PATH."""
+    found = os.environ.get("CHROMIUM_BINARY") or shutil.which("chromium") or shutil.which("chromium-browser")
+    assert found, "these tests need Chromium: apt-get install chromium"
+    return found
+
+
+def node_modules():
+    """The folder of the npm packages that the Node client needs."""
+    home = CACHE / "node"
+    with alone("node"):
+        if not (home / "ready").exists():
+            home.mkdir(exist_ok=True)
+            subprocess.run(
+                ["npm", "install", "--silent", "--prefix", home, "@grpc/grpc-js", "@grpc/proto-loader"], check=True
+            )
+            (home / "ready").touch()
+    return home / "node_modules"

@@ -79,6 +79,7 @@ class Vllm(StandIn):
 
     def get_metrics(self):
         lines = ["# HELP vllm:num_requests_running Requests in a batch.", f"process_start_time_seconds {self.started}"]
+        cache = 'block_size="16",num_cpu_blocks="None",num_gpu_blocks="4096"'
         for engine in "01":
             labels = f'engine="{engine}",model_name="llama"'
             lines += [
@@ -88,7 +89,7 @@ class Vllm(StandIn):
                 f"vllm:iteration_tokens_total_count{{{labels}}} {self.count_steps()}.0",
                 f'vllm:engine_sleep_state{{{labels},sleep_state="awake"}} {int(not self.asleep)}.0',
                 f'vllm:engine_sleep_state{{{labels},sleep_state="weights_offloaded"}} {int(self.asleep)}.0',
-                f'vllm:cache_config_info{{block_size="16",engine="{engine}",num_cpu_blocks="None",num_gpu_blocks="4096"}} 1.0',
+                f'vllm:cache_config_info{{{cache},engine="{engine}"}} 1.0',
             ]
         return "\n".join(lines) + "\n"
 

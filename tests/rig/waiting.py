@@ -4,6 +4,8 @@ import inspect
 
 import anyio
 
+from rollbook.watchers.entries import state_of
+
 PATIENCE = 30
 
 
@@ -33,3 +35,9 @@ async def live_with(fleet, count):
         fleet,
         lambda s: s.status == "live" and len(s.workers) == count and not any(w.unconfirmed for w in s.verdicts()),
     )
+
+
+async def becomes(fleet, state, condition=lambda _: True):
+    """The only worker, once it is in this state."""
+    snapshot = await until(fleet, lambda s: any(state_of(each) == state and condition(each) for each in s.verdicts()))
+    return next(snapshot.verdicts())

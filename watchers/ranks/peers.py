@@ -99,6 +99,10 @@ class Peer:
     def has_left(self) -> bool:
         return self.ended or (not self.attached and self.rank in self._peers.left)
 
+    @property
+    def is_owed_a_goodbye(self) -> bool:
+        return not self.has_left and (self.attached or (self.unread > 0 and not self._peers.failure))
+
     def post(self, frame: bytes) -> None:
         self._outbox.value.append(frame)
         self._outbox.set(self._outbox.value)

@@ -181,19 +181,17 @@ class Ranks:
         return f"{named(missing)} did not come" if missing else "rank 0 is still waiting for others"
 
     async def _leave(self) -> None:
-        """Say goodbye, and give what is queued a moment to go out."""
+        """Give what is queued a moment to go out. The control channel ends last, as it says that all have."""
         peers = self._peers
         peers.closed = True
-        everyone = list(peers.by_channel.values())
-        for peer in everyone:
-            peer.post(BYE)
         peers.changed.set(None)
-        with anyio.move_on_after(_LINGER_AFTER_FAILURE if peers.failure else _LINGER, shield=True):
-            await peers.changed.until(
-                lambda _: all(
-                    peer.has_left or not (peer.attached or (peer.unread and not peers.failure)) for peer in everyone
-                )
-            )
+        channels = [peer for (channel, _), peer in peers.by_channel.items() if channel != _CONTROL]
+        for ending in (channels, self._control):
+            for peer in ending:
+                peer.post(BYE)
+            with anyio.move_on_after(_LINGER_AFTER_FAILURE if peers.failure else _LINGER, shield=True):
+                while any(peer.is_owed_a_goodbye for peer in ending):
+                    await peers.changed.changed()
 
 
 @asynccontextmanager
