@@ -16,7 +16,6 @@ _PART = re.compile(rf"[A-Za-z0-9_-]{{1,{MAX_NAME_LENGTH}}}")
 _KEY = re.compile(
     r"v1/(instances|lifecycle|marks|mdc)/([!-.0-~]+)/([!-,0-~-]+)/([!-,0-~-]+)/([0-9a-f]{1,16})(?:/([!-~]+))?"
 )
-_KIND_BYTES = frozenset(kind.encode() for kind in KINDS)
 
 Scope = tuple[str, ...]
 
@@ -71,11 +70,10 @@ class Keyspace:
 
     def scopes(self, key: bytes) -> list[Scope]:
         """Every scope whose list would hold the key."""
-        parts = key[len(self.prefix) :].split(b"/", 5)
-        if len(parts) < 3 or parts[1] not in _KIND_BYTES:
+        parts = key[len(self.prefix) :].decode("latin-1").split("/", 5)
+        if len(parts) < 3 or parts[1] not in KINDS:
             return []
-        path = tuple([part.decode("latin-1") for part in parts[2:-1]])
-        return [path[:depth] for depth in range(len(path) + 1)]
+        return _prefixes(tuple(parts[2:-1]))
 
     def parse(self, key: bytes) -> tuple[str, str, str | None] | None:
         """The kind, worker's name and adapter suffix of a well-formed key."""
@@ -92,7 +90,11 @@ class Keyspace:
         return key[len(self.prefix) :].decode("latin-1").encode("unicode_escape").decode()
 
 
-def in_scope(name: str, scope: Scope) -> bool:
-    """For a worker's name, or a printable key."""
-    path = name.split("/")
-    return tuple((path[0].rsplit(".", 2) if len(path) == 2 else path[2:-1])[: len(scope)]) == scope
+def scopes_of(name: str) -> list[Scope]:
+    """Every scope that holds a worker's name, or a printable key."""
+    parts = name.split("/")
+    return _prefixes(tuple(parts[0].rsplit(".", 2) if len(parts) == 2 else parts[2:-1][:3]))
+
+
+def _prefixes(path: Scope) -> list[Scope]:
+    return [path[:depth] for depth in range(len(path) + 1)]

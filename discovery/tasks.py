@@ -2,12 +2,17 @@
 
 import random
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, Generic, Protocol, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
+
+# anyio would import its backend on first use, and hold the host's event loop for that long.
+with suppress(ImportError):
+    import_module("anyio._backends._asyncio")
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from rollbook.discovery import InvalidInput, register
 from rollbook.discovery.http import serving_http
 from rollbook.watchers import Selector, watch
 from rollbook.watchers.index import matching
-from rollbook.watchers.narrowed import Narrowed
+from rollbook.watchers.narrowed import Dispatcher, Narrowed
 from rollbook.watchers.routing import NoMatch, broadcast, models, select
 from tests.rig.processes import run
 from tests.rig.records import (
@@ -80,13 +80,16 @@ def test_a_bad_selector_is_refused(terms):
 def test_the_index_and_narrowed_views_agree_with_a_scan(history):
     fleet = Offline()
     selectors = [Selector(taints={"a"}), Selector(model="sql"), Selector(model="llama", avoid={"b"})]
-    followers = [Narrowed(fleet.view, ("prod",), where) for where in selectors]
+    selectors.append(Selector())
+    dispatcher = Dispatcher(fleet.view)
+    followers = [Narrowed(dispatcher, ("prod",), where) for where in selectors]
     snapshots = []
     for records in history:
         snapshots.append(fleet.write(records))
+        dispatcher.dispatch(snapshots[-1])
         for where, follower in zip(selectors, followers, strict=True):
-            follower._follow(snapshots[-1])
-            assert contents(follower.view.current) == contents(Narrowed(fleet.view, ("prod",), where).view.current)
+            fresh = Narrowed(Dispatcher(fleet.view), ("prod",), where)
+            assert contents(follower.view.current) == contents(fresh.view.current)
     for snapshot in (*snapshots[::-2], *snapshots):
         for where in selectors:
             assert matching(snapshot, where) == {

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rollbook.discovery import marks
 from rollbook.discovery.errors import InvalidInput, RollbookError, UnknownWorker, Unreachable
 from rollbook.discovery.etcd import Etcd
-from rollbook.discovery.keys import in_scope, parse_scope
+from rollbook.discovery.keys import parse_scope, scopes_of
 from rollbook.discovery.records import Mark
 from rollbook.discovery.taints import checked_taints
 from rollbook.discovery.tasks import gather
@@ -158,7 +158,7 @@ def _choose(snapshot: Snapshot, worker: str | None, target: Target) -> list[Verd
     chosen = [
         verdict
         for verdict in snapshot.verdicts()
-        if in_scope(verdict.name, scope)
+        if scope in scopes_of(verdict.name)
         and (
             where.matches(each)
             if (each := as_worker(verdict))

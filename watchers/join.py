@@ -5,6 +5,7 @@ they came. The one exception is `hold`, which keeps workers that a wiped etcd ha
 """
 
 from collections.abc import Iterable
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -26,8 +27,9 @@ class Join:
         self._strays: dict[str, Exclusion] = {}  # Bad records that keep no worker from its traffic.
         self._groups: dict[str, dict[str, Member]] = {}
         self._group_of: dict[str, str] = {}
-        self._dirty: set[str] = set()
-        self._dirty_groups: set[str] = set()
+        # Dicts, because popping from a set that was once large stays slow.
+        self._dirty: dict[str, None] = {}
+        self._dirty_groups: dict[str, None] = {}
         self.held: dict[str, Records] = {}
         self.signed_off: set[str] = set()
         """Workers that removed themselves, as opposed to expiring. The caller clears it."""
@@ -42,7 +44,7 @@ class Join:
         records = self._records.get(name)
         if records is None:
             records = self._records[name] = Records(name)
-        self._dirty.add(records.name)
+        self._dirty[records.name] = None
         if kind == "instances":
             try:
                 records.url = None if value is None else read_instance(name, value)
@@ -73,7 +75,7 @@ class Join:
         entries: dict[str, Entry | None] = {}
         dirty = self._dirty
         for _ in range(min(limit, len(dirty))):
-            name = dirty.pop()
+            name, _ = dirty.popitem()
             verdict = self._judge(name)
             if name in self._group_of:
                 self._leave_group(name)
@@ -82,13 +84,13 @@ class Join:
             else:
                 entries[name] = verdict
         while not dirty and self._dirty_groups and len(entries) < limit:
-            name = self._dirty_groups.pop()
+            name, _ = self._dirty_groups.popitem()
             entries |= judge_group(name, self._groups[name].values()) if name in self._groups else {name: None}
         return entries
 
     def succeed(self, older: "Join") -> None:
         """Take over from the join of an earlier list, whose entries must all be judged again."""
-        self._dirty.update(older._records, older._strays, older._groups, older.held)
+        self._dirty |= dict.fromkeys(chain(older._records, older._strays, older._groups, older.held))
 
     def lacks(self, name: str) -> bool:
         """Whether the worker is absent, or only partly back."""
@@ -99,10 +101,10 @@ class Join:
         """Keep these workers as the older join had them, until they return or are released."""
         for name in names:
             self.held[name] = older.held.get(name) or older._records[name]
-            self._dirty.add(name)
+            self._dirty[name] = None
 
     def release(self) -> None:
-        self._dirty.update(self.held)
+        self._dirty |= dict.fromkeys(self.held)
         self.held.clear()
 
     def _judge(self, name: str) -> Verdict | None:
@@ -126,20 +128,20 @@ class Join:
             self._strays[name] = Exclusion(name, "invalid", reason, owner=owner)
         elif self._strays.pop(name, None) is None:
             return
-        self._dirty.add(name)
+        self._dirty[name] = None
 
     def _enter_group(self, member: Member) -> None:
         name = member.verdict.name
         group = self._group_of[name] = group_name(name, member.place)
         self._groups.setdefault(group, {})[name] = member
-        self._dirty_groups.add(group)
+        self._dirty_groups[group] = None
 
     def _leave_group(self, name: str) -> None:
         group = self._group_of.pop(name)
         del self._groups[group][name]
         if not self._groups[group]:
             del self._groups[group]
-        self._dirty_groups.add(group)
+        self._dirty_groups[group] = None
 
 
 def _set_side_record(records: Records, kind: str, suffix: str | None, value: bytes | None) -> None:

@@ -13,7 +13,7 @@ from rollbook.discovery.errors import AccessDenied, InvalidInput, RollbookError
 from rollbook.discovery.tasks import Latest
 
 from .entries import Entry, Exclusion, Group, Worker
-from .snapshot import Changes, Journal, Roll, Snapshot, Status
+from .snapshot import Journal, Roll, Snapshot, Status
 
 
 @dataclass
@@ -34,7 +34,6 @@ class View:
         self._journal = Journal()
         self.current = Snapshot(0, "stale", Roll(), Roll(), Roll(), "not synced yet", self._journal, 0)
         self._listeners: dict[Callable[[Snapshot], None], None] = {}
-        self._step: tuple[Snapshot, Changes] | None = None
         self._changed: list[str] = []
         self._discard_staged()
 
@@ -55,12 +54,6 @@ class View:
         error = await progress.until(lambda error: self.synced or error)
         if error and not self.synced:
             raise type(error)(str(error))
-
-    def changes_since(self, older: Snapshot) -> Changes:
-        """Worked out once for all the listeners that are one step behind."""
-        if self._step is None or self._step[0] is not older:
-            self._step = (older, self.current.changes_since(older))
-        return self._step[1]
 
     def stage(self, entries: Mapping[str, Entry | None]) -> None:
         puts: dict[type, dict[str, Any]] = {}
@@ -105,10 +98,9 @@ class View:
             self._announce(replace(self.current, status="stale", error=str(error)))
 
     def _announce(self, snapshot: Snapshot) -> None:
-        self.current, self._step = snapshot, None
+        self.current = snapshot
         for listener in self._listeners:
             listener(snapshot)
-        self._step = None  # It would keep the older snapshot alive.
 
     def _discard_staged(self) -> None:
         current = self.current

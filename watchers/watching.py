@@ -12,7 +12,7 @@ from rollbook.discovery.keys import parse_scope
 from rollbook.discovery.tasks import Latest
 
 from .mirror import Mirror
-from .narrowed import Narrowed
+from .narrowed import narrowed
 from .relay import Relay
 from .selector import ANY, Selector
 from .snapshot import Snapshot
@@ -79,8 +79,7 @@ async def watch(source: Etcd | Relay, scope: str | None = None, where: Selector 
         else:
             view = (await stack.enter_async_context(source.services.share(Mirror, source, parts))).view
             await view.until_synced(source.settings.timeout)
-            if where.narrows:
-                view = (await stack.enter_async_context(source.services.share(Narrowed, view, (), where))).view
+            view = await stack.enter_async_context(narrowed(source.services, view, (), where))
         async with open_watch(view, where, source.home.check) as fleet:
             yield fleet
 

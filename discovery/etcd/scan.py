@@ -42,7 +42,8 @@ async def scan(
                 page = await link.range(span, limit=limit, revision=revision, keys_only=keys_only)
                 if not page.kvs:
                     return
-                key_bytes = page.ByteSize() // len(page.kvs)
+                sample = page.kvs[:: len(page.kvs) // 16 + 1]
+                key_bytes = sum(kv.ByteSize() for kv in sample) // len(sample)
                 await pages.send((page, max(1, min(_SLICE_KEYS, _SLICE_BYTES // key_bytes))))
                 if not page.more:
                     return

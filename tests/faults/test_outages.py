@@ -9,7 +9,7 @@ from rollbook.discovery import Membership, Unreachable, connect
 from rollbook.discovery.etcd import Link
 from rollbook.discovery.tasks import background
 from rollbook.watchers import mirror, reflector, watch
-from tests.rig.cluster import Cluster
+from tests.rig.cluster import Cluster, connection_to
 from tests.rig.ports import free_port
 from tests.rig.records import (
     assert_converged,
@@ -143,16 +143,6 @@ async def test_one_of_three_members_fails_and_no_lease_is_lost(version, fault, v
             cluster.members.remove(failing)
             stack.callback(cluster.members.append, failing)
             assert all(me.name in snapshot.workers for snapshot in seen) and cluster.leases() == leases
-
-
-async def connection_to(stack, cluster, member):
-    """A connection that knows every member, and happens to be on this one."""
-    while True:
-        async with AsyncExitStack() as attempt:
-            etcd = await attempt.enter_async_context(connect(cluster.endpoints))
-            if (await etcd.link()).address == member.address:
-                stack.push_async_exit(attempt.pop_all())
-                return etcd
 
 
 async def test_a_start_before_etcd_waits_says_for_what_and_works(cluster, caplog):

@@ -9,9 +9,10 @@ import subprocess
 import tempfile
 import time
 import urllib.request
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
+from rollbook.discovery import connect
 from rollbook.discovery.etcd.local import start_etcd
 
 from . import programs
@@ -176,3 +177,13 @@ class Cluster:
 
     def watchers(self):
         return sum(member.metric("etcd_debugging_mvcc_watcher_total") for member in self.members)
+
+
+async def connection_to(stack, cluster, member):
+    """A connection that knows every member, and happens to be on this one."""
+    while True:
+        async with AsyncExitStack() as attempt:
+            etcd = await attempt.enter_async_context(connect(cluster.endpoints))
+            if (await etcd.link()).address == member.address:
+                stack.push_async_exit(attempt.pop_all())
+                return etcd

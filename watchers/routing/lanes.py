@@ -3,6 +3,7 @@
 import hashlib
 import random
 import struct
+from array import array
 from bisect import bisect_left, insort
 from collections.abc import Iterable
 from typing import Generic, Literal, Protocol, TypeVar
@@ -12,8 +13,8 @@ from ..selector import Selector
 
 Strategy = Literal["least_in_flight", "round_robin", "random"]
 
-# `least_in_flight` compares this many workers, taken in turn. It is exact for a pool no larger.
-WINDOW = 16
+# `least_in_flight` compares every worker of a small pool, and of a larger one a few, taken in turn.
+SMALL_POOL, WINDOW = 16, 6
 
 _points = struct.Struct("8q").unpack
 _probes = struct.Struct("4q").unpack
@@ -54,10 +55,11 @@ class _Tier(Generic[C]):
         members, count = self.members, len(self.members)
         best = self.next()
         if best.load:
-            for place in range(self.cursor + 1 - count, self.cursor + min(WINDOW, count) - count):
+            compared = count if count <= SMALL_POOL else WINDOW
+            for place in range(self.cursor + 1 - count, self.cursor + compared - count):
                 if members[place].load < best.load:
                     best = members[place]
-            self.cursor = self._places[best] if count <= WINDOW else self.cursor + WINDOW - 1
+            self.cursor = self._places[best] if count <= SMALL_POOL else self.cursor + WINDOW - 1
         return best
 
 
@@ -68,7 +70,7 @@ class Lane(Generic[C]):
         self.where = where
         self._tiers: dict[float, _Tier[C]] = {}
         self._tier_of: dict[C, _Tier[C]] = {}
-        self._ring: list[int] | None = None  # Made for the first sticky pick.
+        self._ring: array[int] | None = None  # Made for the first sticky pick.
         self._owners: dict[int, C] = {}
         for member in members:
             self.add(member)
@@ -122,7 +124,7 @@ class Lane(Generic[C]):
         """Multi-probe consistent hashing, so every process maps a key to the same worker."""
         if self._ring is None:
             self._owners = {point: each for each in self._tier_of for point in _ring_points(each.worker.name)}
-            self._ring = sorted(self._owners)
+            self._ring = array("q", sorted(self._owners))
         ring, weighted = self._ring, len(self._tiers) > 1
         data = key.encode(errors="surrogatepass") if isinstance(key, str) else key
         nearest, shortest = 0, 2.0**70

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import anyio
@@ -14,7 +14,7 @@ from rollbook.discovery.keys import parse_scope
 from rollbook.discovery.tasks import Latest, Services
 
 from ..alarms import alarms
-from ..narrowed import Narrowed
+from ..narrowed import narrowed
 from ..reflector import HEARTBEAT
 from ..selector import ANY, Selector
 from ..view import View
@@ -83,10 +83,7 @@ class Hub:
             raise Busy(f"this server has reached its limit of {self._max_subscribers} subscribers")
         self.subscribers += 1
         try:
-            async with AsyncExitStack() as stack:
-                if parts or where.narrows:
-                    narrowed = await stack.enter_async_context(self._services.share(Narrowed, view, parts, where))
-                    view = narrowed.view
-                yield await stack.enter_async_context(self._services.share(Feed, view))
+            async with narrowed(self._services, view, parts, where) as view, self._services.share(Feed, view) as feed:
+                yield feed
         finally:
             self.subscribers -= 1

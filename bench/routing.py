@@ -1,0 +1,87 @@
+"""Selection, picks and broadcast"""
+
+import asyncio
+import time
+from functools import partial
+from itertools import count
+
+import aiohttp
+
+from rollbook.watchers import Selector
+from rollbook.watchers.routing import broadcast, http_request, pool, select
+from rollbook.watchers.selector import ANY
+from rollbook.watchers.watching import open_watch
+from tests.rig.records import Offline
+from tests.rig.waiting import eventually
+
+from .fleets import card, fleet, worker
+from .report import at_most, microseconds, milliseconds, show, within
+from .watchers import subject
+
+
+async def run():
+    for size in (10, 1000, 20_000):
+        offline = Offline(fleet(size, lambda number: worker(number, taints=["canary"] if number < 5 else [])))
+        selection(offline, size)
+        await picks(offline, size)
+    async with subject("http_workers.py") as server:
+        port = (await server.event("listening"))["port"]
+        for size in (10, 1000):
+            await fan_out([f"http://127.0.0.1:{port}/{number}" for number in range(size)])
+
+
+def selection(offline, size):
+    canary, steps = Selector(model="llama", taints={"canary"}), count()
+    select(offline.view.current, canary)
+    snapshots = iter([offline.write(card(7, taints=[f"step={next(steps)}"])) for _ in range(1000)])
+    show(f"Select 5 of {size:,}, after a change", microseconds(lambda: select(next(snapshots), canary), 200), "µs")
+
+
+async def picks(offline, size):
+    async def factory(target):
+        return target.url
+
+    async with open_watch(offline.view, ANY, lambda: None) as watched, pool(watched, factory) as workers:
+        await eventually(lambda: len(workers.clients) == size)
+        for number, name in enumerate(workers.clients):
+            workers.report_load(name, 1 + number % 7)  # An idle worker would end the search at once.
+        where, keys = Selector(model="llama"), map(str, count())
+        ways = {
+            strategy: partial(workers.pick, where, strategy=strategy)
+            for strategy in ("least_in_flight", "round_robin", "random")
+        }
+        ways["sticky"] = lambda: workers.pick(where, key=next(keys))
+        ways["with a preference"] = partial(workers.pick, Selector(model="llama", prefer={"canary": 1}))
+        for title, pick in ways.items():
+            pick()
+            show(f"Pick among {size:,}, {title}", microseconds(pick), "µs", at_most(5))
+        started = time.perf_counter()
+        for _ in range(10_000):
+            async with workers.acquire(where):
+                pass
+        show(f"Acquire and release among {size:,}", (time.perf_counter() - started) * 100, "µs")
+
+
+async def fan_out(urls):
+    async def bare():
+        async def post(url):
+            async with session.post(f"{url}/reset") as response:
+                return await response.json()
+
+        async with aiohttp.ClientSession() as session:
+            await asyncio.gather(*map(post, urls))
+
+    async def ours():
+        async with http_request("POST", "/reset") as call:
+            assert len((await broadcast(watched, call)).values) == len(urls)
+
+    offline = Offline(fleet(len(urls), lambda number: worker(number, transport={"http": urls[number]})))
+    async with open_watch(offline.view, ANY, lambda: None) as watched:
+        goals = [within("bare aiohttp", 1.3)] if len(urls) == 1000 else []
+        show(
+            f"Broadcast to {len(urls):,}",
+            await milliseconds(ours, 15),
+            "ms",
+            *goals,
+            bare_aiohttp=await milliseconds(bare, 15),
+        )
