@@ -1,5 +1,6 @@
 """Structured concurrency as rollbook uses it: background work lives only inside `async with`."""
 
+import asyncio
 import random
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterable
 from contextlib import asynccontextmanager, suppress
@@ -53,7 +54,7 @@ class Latest(Generic[T]):
 
     def __init__(self, value: T) -> None:
         self.value = value
-        self._changed: anyio.Event | None = None
+        self._changed: asyncio.Event | None = None
 
     def set(self, value: T) -> None:
         self.value = value
@@ -64,7 +65,7 @@ class Latest(Generic[T]):
     async def changed(self) -> None:
         """Wait for the next `set`."""
         if self._changed is None:
-            self._changed = anyio.Event()
+            self._changed = asyncio.Event()
         await self._changed.wait()
 
     async def until(self, condition: Callable[[T], object]) -> T:

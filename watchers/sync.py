@@ -3,12 +3,10 @@
 Each connection runs its own event loop in a thread, so leases stay alive whatever the caller does.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, closing, contextmanager
 from functools import partial
-from typing import Generic, ParamSpec, TypeVar, Unpack
-
-from anyio.from_thread import BlockingPortal
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
 from rollbook import discovery
 from rollbook.discovery import Closed, Credentials, Etcd, ModelCard, RollbookError
@@ -16,7 +14,7 @@ from rollbook.discovery.records import Mark
 from rollbook.discovery.registration import Options, Update
 
 from . import relay, watching
-from .portal import entered, open_portal
+from .portal import Portal
 from .selector import ANY, Selector
 from .snapshot import Snapshot
 
@@ -28,37 +26,26 @@ Source = TypeVar("Source", Etcd, relay.Relay)
 
 
 class Connection(Generic[Source]):
-    def __init__(self, portal: BlockingPortal, source: Source) -> None:
+    def __init__(self, portal: Portal, source: Source) -> None:
         self.source: Source = source
         """The async connection, to pass to functions that `run` runs."""
         self._portal = portal
-        self._open = True
 
-    def run(self, function: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+    def run(self, function: Callable[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run any async function of rollbook, such as `cordon`, on this connection's loop."""
-        self._check()
+        self.source.home.check_process()
         return self._portal.call(partial(function, *args, **kwargs))
 
-    @contextmanager
-    def enter(self, scope: AbstractAsyncContextManager[T]) -> Iterator[T]:
-        self._check()
-        with entered(self._portal, scope) as value:
-            yield value
-
-    def _check(self) -> None:
+    def enter(self, scope: AbstractAsyncContextManager[T]) -> AbstractContextManager[T]:
+        """Enter any async scope of rollbook on this connection's loop."""
         self.source.home.check_process()
-        if not self._open:
-            raise Closed("the connection is closed")
+        return self._portal.entered(scope)
 
 
 @contextmanager
 def _connected(scope: AbstractAsyncContextManager[Source]) -> Iterator[Connection[Source]]:
-    with open_portal() as portal, entered(portal, scope) as source:
-        connection = Connection(portal, source)
-        try:
-            yield connection
-        finally:
-            connection._open = False
+    with closing(Portal()) as portal, portal.entered(scope) as source:
+        yield Connection(portal, source)
 
 
 def connect(
@@ -101,8 +88,11 @@ class Watch:
             yield (seen := self.current)
             if seen.status == "closed":
                 return
-            with suppress(Closed):
+            try:
                 self.wait_for(partial(_is_not, seen))
+            except Closed:
+                if self.current.status != "closed":
+                    raise
 
 
 def _is_not(seen: Snapshot, snapshot: Snapshot) -> bool:

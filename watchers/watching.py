@@ -1,9 +1,9 @@
 """`watch`, and the handle that readers follow a fleet through."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
-import anyio
 from msgspec.structs import replace
 
 from rollbook.discovery.errors import Closed
@@ -46,7 +46,7 @@ class Watch:
         Raises `TimeoutError` after `timeout` seconds, and `Closed` if the watch ends first.
         """
         self._check()
-        with anyio.fail_after(timeout):
+        async with asyncio.timeout(timeout):
             while not condition(snapshot := self._latest.value):
                 if snapshot.status == "closed":
                     raise Closed("the watch has ended")
