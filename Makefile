@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test interop lint bench proto install
+.PHONY: demo test interop lint versions bench proto install
 
 demo: install
 	$(BIN)/rollbook demo
@@ -11,13 +11,18 @@ test: install
 	$(BIN)/pytest -q -n 4
 
 interop: install
-	$(BIN)/pytest -q -n 2 -m interop
+	$(BIN)/pytest -q -n 3 -m interop
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=build/tree $(BIN)/lint-imports
+
+CORE_TESTS := $(addprefix tests/test_,$(addsuffix .py,config join pool ranks register routing serve sidecar sync telemetry watch))
+
+versions: install
+	$(BIN)/python -m tests.rig.versions $(CORE_TESTS)
 
 bench: install
 	$(BIN)/python -m bench $(ONLY)

@@ -53,7 +53,7 @@ async def serving_grpc(
         yield f"{address.rpartition(':')[0]}:{port}"
     finally:
         with anyio.CancelScope(shield=True):
-            await server.stop(None)
+            await server.stop(0.1)  # With no grace, each client would log an error.
             await let_cancellations_land()
 
 

@@ -103,3 +103,20 @@ def node_modules():
             )
             (home / "ready").touch()
     return home / "node_modules"
+
+
+def copy_source(folder):
+    """The files of the work tree that git would track, so that a build leaves nothing in the checkout."""
+    listed = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True)
+    for name in listed.splitlines():
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    return folder
+
+
+def build_wheel(folder):
+    source = copy_source(Path(folder) / "source")
+    subprocess.run([BIN / "uv", "build", "-q", "--wheel", "-p", sys.executable, source], check=True)
+    (wheel,) = source.glob("dist/*.whl")
+    return wheel

@@ -38,7 +38,7 @@ function chips(texts = []) {
 
 function capacity({ max_num_seqs: sequences, total_kv_blocks: blocks }) {
   const parts = [sequences && `${sequences.toLocaleString()} seqs`, blocks && `${blocks.toLocaleString()} KV blocks`];
-  return parts.filter(Boolean).join(", ") || quiet("not stated");
+  return parts.filter(Boolean).join(", ") || quiet("–");
 }
 
 const COLUMNS = {

@@ -1,0 +1,97 @@
+"""The code in the README and the manual runs, and their links lead somewhere."""
+
+import re
+import shlex
+import sys
+from contextlib import ExitStack
+from importlib import import_module
+
+import pytest
+
+from rollbook.discovery import register
+from rollbook.discovery.sidecar import read_config_file
+from tests.rig.processes import Process, finish, rollbook, run
+from tests.rig.programs import ROOT
+from tests.rig.records import CARD, card, registered, write
+from tests.rig.serving import served
+from tests.rig.standins import Vllm
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+# Lets a block use `await` outside a function, as `python -m asyncio` does.
+RUNNER = """
+import ast, asyncio, sys
+started = eval(compile(sys.argv[1], "block", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT))
+if started:
+    asyncio.run(started)
+"""
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        pytest.param(code, id=f"{page.stem}-{number}")
+        for page in PAGES
+        for number, code in enumerate(blocks(page, "python"))
+        if "import etcd3" not in code  # An interop test runs that one.
+    ],
+)
+async def test_a_python_block_runs(cluster, etcd, code):
+    async with Vllm().listening() as engine, served(cluster.endpoints) as serving:
+        async with registered(etcd), register(etcd, "default.backend.generate", CARD, url=engine.url):
+            env = {"ETCD_ENDPOINTS": cluster.endpoints, "ROLLBOOK_RELAY": serving.grpc}
+            assert (await finish(Process(sys.executable, "-c", RUNNER, code, env=env))).err == ""
+
+
+async def test_the_readmes_first_steps_lead_to_a_watched_worker():
+    dev, *others = (shlex.split(line, comments=True)[1:] for line in blocks(PAGES[0], "sh")[1].splitlines())
+    with ExitStack() as stack:
+        address = await stack.enter_context(rollbook(*dev, "--port", "0")).says("ETCD_ENDPOINTS=")
+        *_, watching = (stack.enter_context(rollbook(*arguments, etcd=address)) for arguments in others)
+        await watching.says("http://127.0.0.1:8000")
+
+
+async def test_the_operators_examples_run(cluster, etcd):
+    await write(etcd, card(0x6BAA, taints=["dynamo.topology/rack=r7"]))
+    async with registered(etcd, 7), registered(etcd, 8):
+        for line in blocks(ROOT / "docs/cli.md", "sh")[0].splitlines():
+            assert (await run(*shlex.split(line)[1:], etcd=cluster.endpoints)).out
+
+
+def test_the_config_example_is_read(tmp_path):
+    (path := tmp_path / "workers.toml").write_text(blocks(ROOT / "docs/sidecar.md", "toml")[0])
+    assert [spec.role for spec in read_config_file(path)] == [None, "prefill"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            assert anchor in [
+                title.lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", target.read_text())
+            ]
+
+
+EXPORTS = {
+    "discovery": "AccessDenied Closed Credentials Etcd EtcdError InvalidInput Membership ModelCard Parallel"
+    " Registration RollbookError RuntimeConfig Superseded UnknownWorker Unreachable connect register",
+    "watchers": "Changes Exclusion Group Relay Selector Snapshot Watch Worker WouldEmpty alarms clear_marks"
+    " connect_relay cordon drain find taint uncordon watch",
+    "watchers.sync": "Connection Registration Watch connect connect_relay register watch",
+    "watchers.routing": "BroadcastResult HttpError Model NoMatch Outcome Pool Selector Ticket WorkerLost broadcast"
+    " http_request models pool select",
+    "watchers.ranks": "MAX_PAYLOAD_BYTES Address Channel Message RankLost RankTimeout Ranks join_ranks",
+    "watchers.ranks.sync": "Channel Ranks join_ranks",
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_the_public_names(name):
+    module = import_module(f"rollbook.{name}")
+    assert module.__all__ == EXPORTS[name].split() and all(hasattr(module, each) for each in module.__all__)
