@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from rollbook.discovery import InvalidInput
 from rollbook.discovery.secrets import bearer, secret_from_env
-from rollbook.watchers import routing
+from rollbook.watchers import Selector, routing
 from rollbook.watchers.routing import BroadcastResult, HttpError, Outcome
 
 from .options import EtcdOption, JsonOption, RelayOption, WhereOption, watched
@@ -45,19 +45,20 @@ async def broadcast(
             options["json"] = msgspec.json.decode(data)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise InvalidInput(f"--data is not JSON: {error}") from None
-    done = count(1)
+    selector, done = Selector.parse(where or ()), count(1)
 
     def show_progress(_: Outcome[Any], total: int) -> None:
         if sys.stderr.isatty():
             number = next(done)
             print(f"\r{number} of {total} done" if number < total else "\r\x1b[K", end="", file=sys.stderr, flush=True)
 
-    async with routing.http_request(method, path, **options) as call, watched(etcd, relay, scope, where) as fleet:
+    async with routing.http_request(method, path, **options) as call, watched(etcd, relay, scope, None) as fleet:
         if minimum is None and not resting:
-            routing.select(fleet.current, fleet.where)  # With nobody to call, say why at once.
+            routing.select(fleet.current, selector)  # With nobody to call, say why at once.
         result = await routing.broadcast(
             fleet,
             call,
+            selector,
             concurrency=concurrency,
             timeout=timeout,
             min_workers=minimum or 1,

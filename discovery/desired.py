@@ -54,8 +54,7 @@ class Desired:
         config = msgspec.structs.replace(card.runtime_config, taints=frozenset())
         card = msgspec.structs.replace(card, runtime_config=config)
         changed = self
-        if card != self.card:
-            record = card_record(self.name, card_json(card))
+        if (record := card_record(self.name, card_json(card))) != self.card_record:
             _check_size("the model card takes", record, MAX_CARD_BYTES)
             changed = replace(self, card=card, card_record=record)
             adapters = {name: changed._adapter(name, each.suffix) for name, each in self.adapters.items()}

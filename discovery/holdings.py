@@ -73,6 +73,8 @@ class Holdings:
         deletes = [ops.delete(Span(key)) for key in surplus]
         # A running Dynamo watcher takes a changed card only after the old one is deleted.
         retired = [ops.delete(Span(op.put.key)) for op in puts if for_dynamo and self._replaces_card(op.put)]
+        if retired:  # With a put, so that a full etcd refuses this too, and the old card stays.
+            retired.insert(0, ops.put(self.lifecycle_key, records[self.lifecycle_key], lease))
         try:
             for step in (retired, deletes[:1] + puts + deletes[1:]):
                 for batch in ops.batches(step):

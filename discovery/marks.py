@@ -57,6 +57,8 @@ def _plan(name: str, held: Holdings, edit: Edit) -> list[pb.Op]:
     old = held.mark or UNMARKED
     new = edit(old)
     owner = stored.get(held.lifecycle_key) or stored.get(held.card_key) or stored.get(held.instance_key)
+    if owner is None and old.instance:
+        owner = stored[held.mark_key]  # The cordon took a Dynamo worker's only key, and has its lease.
     if owner is None:
         # What a departed worker left can be lifted, but nothing is made for one.
         if held.mark_key not in stored or new.taints - old.taints or new.cordoned > old.cordoned:

@@ -1,12 +1,13 @@
 """Makes etcd hold a worker's desired state, and puts it back after any loss."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import anyio
 
 from .desired import Desired
-from .errors import AccessDenied, EtcdError, InvalidInput, LeaseNotFound, RollbookError, Superseded
+from .errors import AccessDenied, EtcdError, InvalidInput, LeaseNotFound, RollbookError, Superseded, TooLarge
 from .etcd import Etcd, Link
 from .etcd.leases import Keeper, Lease
 from .holdings import Holdings, keyspace
@@ -29,17 +30,34 @@ class Progress(NamedTuple):
     """The version of the desired state that the last attempt was for."""
 
 
+class Refusal(NamedTuple):
+    error: TooLarge
+    refused: Desired
+    kept: Desired
+
+    def undid(self, before: Desired, after: Desired) -> bool:
+        """Whether the change from `before` to `after` was among what was taken back."""
+        return any(
+            getattr(before, part)
+            is not getattr(after, part)
+            is getattr(self.refused, part)
+            is not getattr(self.kept, part)
+            for part in ("card_record", "adapters", "lifecycle")
+        )
+
+
 class Reconciler:
     def __init__(self, etcd: Etcd, keeper: Keeper, desired: Desired, ttl: int) -> None:
         self.desired = desired
         self.version = 1
+        self.refusal: Refusal | None = None
         self.progress = Latest(Progress())
         self.holdings = Holdings(keyspace(etcd), desired.name)
         self._etcd = etcd
         self._keeper = keeper
         self._ttl = ttl
         self._lease: Lease | None = None
-        self._has_claimed = False
+        self._accepted: Desired | None = None  # The last that etcd took.
         self._noticed: set[int | None] = {None}
         self._pending = Latest(True)
 
@@ -56,6 +74,13 @@ class Reconciler:
 
     async def run(self) -> None:
         """Reconcile until cancelled, or until a newer process takes the id."""
+        try:
+            await self._keep_reconciling()
+        except RollbookError as error:
+            self._close(error)
+            raise
+
+    async def _keep_reconciling(self) -> None:
         backoff = Backoff()
         while True:
             await self._pending.until(bool)
@@ -71,9 +96,13 @@ class Reconciler:
                 self._report(Progress("registered", None, self.holdings.mark, version))
                 backoff.reset()
 
-    async def sign_off(self, error: RollbookError | None) -> None:
+    def _close(self, error: RollbookError | None) -> None:
+        if self.progress.value.status != "closed":
+            self.progress.set(self.progress.value._replace(status="closed", error=error))
+
+    async def sign_off(self) -> None:
         """Remove the worker. If etcd is away, the lease's expiry does."""
-        self.progress.set(self.progress.value._replace(status="closed", error=error))
+        self._close(None)
         if self._lease is None or self._etcd.home.forked:
             return
         lease = self._lease
@@ -109,17 +138,28 @@ class Reconciler:
             records = desired.records(keyspace(self._etcd), self.holdings.mark)
             try:
                 if await self.holdings.write(link, records, lease.id, for_dynamo=is_dynamo(desired.lifecycle.url)):
-                    self._has_claimed = True
+                    self._accepted = desired
                     return
             except LeaseNotFound:
                 self._lose(lease)
+            except TooLarge as error:
+                self._take_back(desired, error)
             outdated = True
+
+    def _take_back(self, refused: Desired, error: TooLarge) -> None:
+        """What etcd will never take must not block later changes. The card is the likely cause."""
+        if self._accepted is None or refused == self._accepted:
+            raise error
+        log.warning("%s keeps what it had: %s", refused.name, error)
+        kept = replace(self._accepted, lifecycle=self.desired.lifecycle)
+        self.desired = self._accepted if kept == refused else kept
+        self.refusal = Refusal(error, refused, self.desired)
 
     def _check_ownership(self) -> None:
         stored, ours = self.holdings.lifecycle, self.desired.lifecycle
         if stored is None or stored.claimed <= ours.claimed:
             return  # Ours, or a predecessor's that has not expired or that a restore brought back.
-        if self._has_claimed:
+        if self._accepted:
             raise Superseded(f"{self.desired.name} was registered again by a newer process, so this one stops")
         # A new process wins even where its clock is behind.
         self.desired = self.desired.with_lifecycle(claimed=stored.claimed + 1)

@@ -4,7 +4,8 @@ import math
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 from typing import Literal, TypedDict, Unpack
 
 import anyio
@@ -23,7 +24,7 @@ from .membership import Membership
 from .neighbours import refuse_dynamo_namespace
 from .reconciler import Reconciler
 from .records import FORMAT, Lifecycle, Mark, State, is_dynamo
-from .tasks import background
+from .tasks import background, running_shielded
 from .telemetry import tracer
 
 MAX_TTL = 24 * 3600
@@ -146,10 +147,10 @@ class Registration:
         progress = await self._reconciler.progress.until(
             lambda progress: progress.attempted >= version or progress.status == "closed"
         )
-        if isinstance(progress.error, TooLarge | Superseded):
-            if self._reconciler.desired is after:
-                self._reconciler.want(before)
+        if isinstance(progress.error, Superseded):
             raise progress.error
+        if (refusal := self._reconciler.refusal) and refusal.undid(before, after):
+            raise refusal.error
         return progress.status == "registered"
 
 
@@ -211,24 +212,19 @@ async def register(
         raise InvalidInput(f"the TTL is {ttl:g} s; it must be above 0 and at most {MAX_TTL}")
     async with etcd.services.share(Keeper, etcd) as keeper, etcd.services.share(Sentry, etcd) as sentry:
         reconciler = Reconciler(etcd, keeper, desired, math.ceil(ttl))
-        superseded = None
         try:
             async with background() as tasks:
-                with tracer.start_as_current_span("rollbook.register", attributes={"worker": desired.name}):
-                    if not is_dynamo(url) and (url or card):
-                        await etcd.attempt(
-                            lambda link: refuse_dynamo_namespace(link, keyspace(etcd), desired.name),
-                            etcd.settings.timeout,
-                        )
-                    tasks.start_soon(reconciler.run)
-                    await _first_write(reconciler, etcd.settings.timeout)
-                with sentry.guarding(reconciler.holdings.spans, reconciler.notice):
+                with ExitStack() as running:
+                    with tracer.start_as_current_span("rollbook.register", attributes={"worker": desired.name}):
+                        if not is_dynamo(url) and (url or card):
+                            check = partial(refuse_dynamo_namespace, keys=keyspace(etcd), name=desired.name)
+                            await etcd.attempt(check, etcd.settings.timeout)
+                        running.enter_context(running_shielded(tasks, reconciler.run))
+                        await _first_write(reconciler, etcd.settings.timeout)
+                    running.enter_context(sentry.guarding(reconciler.holdings.spans, reconciler.notice))
                     yield Registration(etcd, reconciler)
-        except Superseded as error:
-            superseded = error
-            raise
         finally:
-            await reconciler.sign_off(superseded)
+            await reconciler.sign_off()
 
 
 async def _first_write(reconciler: Reconciler, timeout: float) -> None:

@@ -29,6 +29,7 @@ class _Complete(ModelCard, frozen=True, kw_only=True):
 
 
 _complete = msgspec.json.Decoder(_Complete)
+_anything = msgspec.json.Decoder()
 _fields = msgspec.json.Decoder(dict[str, Raw])
 
 
@@ -61,7 +62,8 @@ class StoredCard(Struct, frozen=True, eq=False, gc=False):
     def __eq__(self, other: object) -> bool:
         """Equal in meaning, however the JSON is spelled."""
         return isinstance(other, StoredCard) and (
-            self.json == other.json or (self.taints == other.taints and self.parsed == other.parsed)
+            self.json == other.json
+            or (self.taints == other.taints and card_json(self.parsed) == card_json(other.parsed))
         )
 
     def __hash__(self) -> int:
@@ -77,7 +79,7 @@ def read_card(json: bytes) -> StoredCard:
     card = decode(_complete, json)
     card.check()
     if json.count(b"{") + json.count(b"[") > MAX_NESTING:
-        _check_nesting(msgspec.to_builtins(card))
+        _check_nesting(decode(_anything, json))
     return StoredCard(
         json,
         sys.intern(card.name),
@@ -106,7 +108,7 @@ def _check_nesting(document: object) -> None:
             child
             for node in level
             for child in (node.values() if isinstance(node, dict) else node)  # type: ignore[attr-defined]
-            if isinstance(child, dict | list | tuple)
+            if isinstance(child, dict | list)
         ]
     if level:
         raise InvalidInput(f"the JSON is nested more than {MAX_NESTING} deep")

@@ -2,8 +2,8 @@
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, Generic, Protocol, TypeVar
@@ -101,7 +101,7 @@ S = TypeVar("S", bound=Service)
 class _Running:
     service: Any
     users: int = 0
-    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    scope: anyio.CancelScope = field(default_factory=lambda: anyio.CancelScope(shield=True))
     ended: anyio.Event = field(default_factory=anyio.Event)
 
     async def run(self) -> None:
@@ -113,10 +113,13 @@ class _Running:
 
 
 class Services:
-    """Work that several blocks share: it starts with its first user, and ends with its last."""
+    """Work that several blocks share: it starts with its first user, and ends with its last.
+
+    It goes on while its users are being cancelled, so that their shielded clean-up can still rely on it.
+    """
 
     def __init__(self, tasks: TaskGroup) -> None:
-        self._tasks = tasks
+        self.tasks = tasks
         self._running: dict[Hashable, _Running] = {}
 
     @asynccontextmanager
@@ -126,7 +129,7 @@ class Services:
         running = self._running.get(key)
         if running is None:
             running = self._running[key] = _Running(make(*args))
-            self._tasks.start_soon(running.run)
+            self.tasks.start_soon(running.run)
         running.users += 1
         try:
             yield running.service
@@ -137,3 +140,30 @@ class Services:
                 running.scope.cancel()
                 with anyio.CancelScope(shield=True):
                     await running.ended.wait()
+
+
+@asynccontextmanager
+async def open_services() -> AsyncIterator[Services]:
+    async with background() as tasks:
+        services = Services(tasks)
+        try:
+            yield services
+        finally:
+            for running in services._running.values():
+                running.scope.cancel()
+
+
+@contextmanager
+def running_shielded(tasks: TaskGroup, work: Callable[[], Coroutine[Any, Any, object]]) -> Iterator[None]:
+    """Run `work` until the block ends, even while the block is being cancelled."""
+    scope = anyio.CancelScope(shield=True)
+
+    async def run() -> None:
+        with scope:
+            await work()
+
+    tasks.start_soon(run)
+    try:
+        yield
+    finally:
+        scope.cancel()

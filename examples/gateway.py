@@ -17,6 +17,7 @@ from rollbook.watchers import Selector, Watch, Worker, watch
 from rollbook.watchers.routing import NoMatch, Pool, WorkerLost, models, pool
 
 ATTEMPTS = 3
+WHOLE = Selector(role="aggregated")  # Workers that answer a request by themselves.
 Session = aiohttp.ClientSession
 
 
@@ -43,6 +44,8 @@ async def forward(workers: Pool[Session], request: web.Request) -> web.StreamRes
             async with workers.acquire(where, key=request.headers.get("X-Session"), timeout=2) as ticket:
                 url = ticket.worker.url + request.path
                 async with ticket.client.post(url, data=await request.read(), headers=headers) as answer:
+                    if answer.status == 503:
+                        answer.raise_for_status()
                     response.set_status(answer.status)
                     response.headers.update({"Content-Type": answer.content_type, "X-Worker": ticket.worker.id})
                     await response.prepare(request)
@@ -61,13 +64,13 @@ async def forward(workers: Pool[Session], request: web.Request) -> web.StreamRes
 
 
 async def list_models(fleet: Watch, _: web.Request) -> web.Response:
-    names = sorted({model.name for model in models(fleet.current) if model.ready})
+    names = sorted({model.name for model in models(fleet.current, WHOLE) if model.ready})
     return web.json_response({"object": "list", "data": [{"id": name, "object": "model"} for name in names]})
 
 
 async def main(scope: str, host: str, port: int) -> None:
     async with connect() as etcd, watch(etcd, scope) as fleet:
-        async with pool(fleet, open_session, Selector(role="aggregated")) as workers:
+        async with pool(fleet, open_session, WHOLE) as workers:
             app = web.Application(client_max_size=32 << 20)
             app.router.add_get("/v1/models", partial(list_models, fleet))
             for path in ("chat/completions", "completions", "embeddings"):

@@ -7,7 +7,7 @@ from rollbook.discovery.etcd import ops
 from rollbook.discovery.etcd.ops import Span
 from rollbook.discovery.tasks import task_group
 from rollbook.watchers import Selector, WouldEmpty, clear_marks, cordon, drain, taint, uncordon, watch
-from tests.rig.records import card, key, name, registered, stored, worker, workers, write
+from tests.rig.records import card, instance, key, name, registered, stored, worker, workers, write
 from tests.rig.waiting import eventually, live_with, until
 
 
@@ -119,3 +119,22 @@ async def test_drain_waits_until_the_worker_is_idle(etcd):
             await me.update(in_flight=count)
             await eventually(lambda count=count: seen[-1][1] == count)
     assert seen == [("busy", None), ("busy", 2), ("idle", 0)]
+
+
+async def test_an_instance_with_no_card_returns_from_its_cordon(etcd):
+    link = await etcd.link()
+    lease = (await link.grant(60)).id
+    await link.txn(ops.put(each, value, lease) for each, value in instance(1).items())
+    await cordon(etcd, "1")
+    await uncordon(etcd, "1")
+    assert await stored(etcd) == instance(1)
+
+
+async def test_the_check_for_emptying_sees_the_cordon_just_before(etcd):
+    await write(etcd, workers([1, 2]))
+    async with watch(etcd, "prod"):
+        for _ in range(30):
+            await cordon(etcd, name(1))
+            with pytest.raises(WouldEmpty):
+                await cordon(etcd, name(2))
+            await uncordon(etcd, name(1))

@@ -91,6 +91,11 @@ def test_a_taint_update_replaces_the_set_and_an_equal_one_changes_nothing():
     assert fleet.write(card(1, taints=["c", "b", "c"], data_parallel_size=1)) is changed
 
 
+def test_one_and_true_are_different_values():
+    fleet = Offline(worker(1, runtime_data={"x": 1}))
+    assert fleet.write(card(1, runtime_data={"x": True})).workers[name(1)].runtime_config.runtime_data["x"] is True
+
+
 def test_a_taint_update_for_an_unknown_worker_makes_none():
     assert joined(card(7, taints=["a"])).workers == {}
 
@@ -113,6 +118,7 @@ def nested(depth):
         (card(1, fields={"slug": None}), "slug"),
         (card(1, fields={"model_type": "chat"}), "model_type"),
         (card(1, fields={"user_data": nested(200)}), "nested"),
+        (card(1, fields={"later_field": nested(200)}), "nested"),
         (card(1, max_num_seqs=2**64), "overflows"),
     ],
 )

@@ -18,10 +18,13 @@ def follow(script):
     [
         ("dead loading failing ok", "starting starting starting ready"),
         ("ok asleep ok", "ready paused ready"),
-        ("ok failing ok", "ready unhealthy ready"),
+        ("ok failing ok loading ok", "ready ready ready ready ready"),
+        ("ok failing failing ok", "ready ready unhealthy ready"),
+        ("ok loading loading ok loading loading ok", "ready ready starting ready ready starting unhealthy"),
+        ("stop ok", "draining draining"),
         ("ok dead loading ok", "ready gone starting ready"),
         ("ok stop ok asleep failing dead ok", "ready draining draining draining draining gone gone"),
-        ("ok failing ok failing ok@1 ok@2 ok@3", "ready unhealthy ready unhealthy unhealthy unhealthy ready"),
+        ("ok hung ok hung ok@1 ok@2 ok@3", "ready unhealthy ready unhealthy unhealthy unhealthy ready"),
         ("ok dead ok dead ok@1 failing@2 ok@3 ok@5", "ready gone ready gone unhealthy unhealthy unhealthy ready"),
         (
             "ok dead ok dead ok@0 ok@2 dead@3 ok@4 ok@7 ok@8",

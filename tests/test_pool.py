@@ -167,6 +167,7 @@ async def test_a_planned_change_lets_requests_finish_and_then_closes_the_client(
         [lifecycle(1, state="unhealthy")],
         [lifecycle(1, state="gone")],
         [lifecycle(1, incarnation="new")],
+        [lifecycle(1, group={"name": "g", "rank": 0, "size": 2})],
         [mark(1, cordoned=True), lifecycle(1, state="unhealthy")],
         [lifecycle(1, state="draining"), gone(worker(1) | lifecycle(1))],
     ],

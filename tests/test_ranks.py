@@ -6,13 +6,14 @@ from functools import partial
 import pytest
 
 from rollbook.discovery import InvalidInput, Membership, Parallel
-from rollbook.discovery.tasks import gather, task_group
+from rollbook.discovery.tasks import background, gather, task_group
 from rollbook.watchers.ranks import MAX_PAYLOAD_BYTES, RankLost, RankTimeout, join_ranks
 from rollbook.watchers.ranks.identity import Identity
 from rollbook.watchers.ranks.peers import Peers
 from rollbook.watchers.ranks.transport import call
 from tests.rig.processes import Process, finish
 from tests.rig.records import registered, stored
+from tests.rig.waiting import eventually
 
 
 @asynccontextmanager
@@ -174,3 +175,15 @@ async def test_when_a_process_dies_every_waiter_names_it(cluster, victim, doing,
 async def test_the_example(cluster):
     result = await finish(Process(sys.executable, "examples/ranks.py", env={"ETCD_ENDPOINTS": cluster.endpoints}))
     assert result.out.count("was finished by ranks [1, 2, 3, 4]") == 3
+
+
+async def test_a_rank_that_leaves_the_rendezvous_fails_it(etcd):
+    async def lead():
+        with pytest.raises(RankLost, match="rank 1 of g left"):
+            await leader.rendezvous(30)
+
+    async with rank_of(etcd, 0, 3) as leader, task_group() as tasks:
+        tasks.start_soon(lead)
+        async with rank_of(etcd, 1, 3) as early, background() as waiting:
+            waiting.start_soon(early.rendezvous)
+            await eventually(lambda: leader.connected == 2)

@@ -149,3 +149,17 @@ async def test_an_error_in_the_block_arrives_bare(cluster):
         async with connect(cluster.endpoints) as etcd, watch(etcd), register(etcd, ENDPOINT, CARD, url=URL):
             raise KeyError
     assert cluster.keys() == []
+
+
+async def test_shielded_clean_up_of_a_cancelled_block_can_still_withdraw(cluster):
+    with anyio.CancelScope() as outer:
+        async with (
+            connect(cluster.endpoints) as etcd,
+            watch(etcd) as fleet,
+            register(etcd, ENDPOINT, CARD, url=URL) as me,
+        ):
+            outer.cancel()
+            with anyio.CancelScope(shield=True):
+                assert await me.withdraw()
+                last = await until(fleet, lambda s: me.name in s.excluded)
+    assert last.status == "live" and cluster.keys() == []

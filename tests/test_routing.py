@@ -1,11 +1,13 @@
 """Selection, readiness and broadcast."""
 
+import asyncio
+
 import anyio
 import pytest
 from aiohttp import web
 from hypothesis import given
 
-from rollbook.discovery import InvalidInput, register
+from rollbook.discovery import InvalidInput, Unreachable, register
 from rollbook.discovery.http import serving_http
 from rollbook.watchers import Selector, watch
 from rollbook.watchers.index import matching
@@ -135,11 +137,13 @@ def test_a_rollout_shows_which_fields_differ():
 
 
 async def test_a_broadcast_has_an_outcome_for_everyone(etcd):
-    await write(etcd, workers([1, 2, 3, 4, 5]) | lifecycle(5, state="paused"))
+    await write(etcd, workers([1, 2, 3, 4, 5, 7]) | lifecycle(5, state="paused"))
 
     async def call(target, number):
         if number == 2:
             raise ValueError("no")
+        if number == 7:
+            raise asyncio.CancelledError  # As grpc.aio does when only the call is cancelled.
         if number == 3:
             await write(etcd, gone(worker(4)) | worker(6))
             await until(fleet, lambda s: name(6) in s.workers)
@@ -156,6 +160,7 @@ async def test_a_broadcast_has_an_outcome_for_everyone(etcd):
         assert {key: type(error) for key, error in result.errors.items()} == {
             name(2): ValueError,
             name(3): TimeoutError,
+            name(7): Unreachable,
         }
         assert (result.joined, result.left, list(result.skipped)) == ([name(6)], [name(4)], [name(5)])
 

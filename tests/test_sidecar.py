@@ -46,7 +46,7 @@ async def test_vllms_card_follows_the_engine_and_is_written_only_on_change(clust
         first = await becomes(fleet, "ready")
         config = first.runtime_config
         assert (first.url, first.model, first.role, first.taints) == (engine.url, "llama", "decode", {"a"})
-        assert (config.context_length, config.total_kv_blocks, config.data_parallel_size) == (8192, 4096, 2)
+        assert (config.context_length, config.total_kv_blocks, config.data_parallel_size) == (8192, 2048, 2)
         assert (first.card.kv_cache_block_size, first.card.needs) == (16, (("prefill",),))
         revision = cluster.revision()
         await probed_again(engine)
@@ -256,3 +256,13 @@ async def test_the_cache_reset_example(cluster, etcd, fleet):
                     Process(sys.executable, *example, env={"ETCD_ENDPOINTS": cluster.endpoints}), status
                 )
                 assert result.out.count(" reset\n") == 2 - status
+
+
+async def test_a_long_prefill_and_a_failed_scrape_change_nothing(etcd, fleet):
+    async with Vllm().listening() as engine, sidecar(etcd, engine.url, hang_timeout=2, advertise=engine.url + "/v1/"):
+        assert (await becomes(fleet, "ready")).url == engine.url
+        seen, engine.running = record(fleet), 1  # And no step finishes.
+        await probed_again(engine, times=50)
+        engine.get_metrics = lambda: 500
+        await probed_again(engine)
+        assert seen == []

@@ -213,3 +213,31 @@ async def test_all_scopes_of_a_connection_share_one_etcd_watcher(cluster, etcd):
         await live_with(fleets[27], 1)
         assert cluster.watchers() == 1 and sum(len(fleet.current.workers) for fleet in fleets) == 2
     await eventually(lambda: cluster.watchers() == 0)
+
+
+@pytest.mark.parametrize("where", [Selector(), Selector(model="llama")])
+async def test_a_watch_that_outlives_its_connection_closes(cluster, where):
+    statuses = []
+
+    async def read(source, task_status):
+        async with watch(source, None, where) as fleet:
+            task_status.started()
+            statuses.append([snapshot.status async for snapshot in fleet][-1])
+
+    async with served(cluster.endpoints) as serving, anyio.create_task_group() as tasks:
+        async with connect(cluster.endpoints) as etcd, connect_relay(serving.grpc) as relay:
+            await tasks.start(read, etcd)
+            await tasks.start(read, relay)
+    assert statuses == ["closed", "closed"]
+
+
+async def test_a_worker_that_stopped_matching_during_a_cut_is_not_held(etcd, route):
+    source, wire = route
+    await write(etcd, worker(1))
+    async with watch(source, None, Selector(avoid={"bad"})) as fleet:
+        await live_with(fleet, 1)
+        wire.cut()
+        await until(fleet, lambda s: s.status == "stale")
+        await write(etcd, card(1, taints=["bad"]))
+        wire.mend()
+        assert (await until(fleet, lambda s: s.status == "live")).workers == {}

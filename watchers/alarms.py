@@ -30,10 +30,11 @@ class Alarms:
         older, self._seen = self._seen, snapshot
         changes = snapshot.changes_since(older)
         alarms = []
+        how_lost = "its lease ended, and it never signed off" if older.status == "live" else "it left during an outage"
         for name, entry in changes.entries().items():
             vanished = entry is None or _only_a_mark(snapshot, name)
             if vanished and name not in signed_off and _had_instance(older.get(name)):
-                alarms.append(Alarm("worker_lost", name, "it never signed off, and its lease has ended"))
+                alarms.append(Alarm("worker_lost", name, how_lost))
         for name, exclusion in changes.excluded.items():
             if exclusion and _engine_failed(older.get(name), exclusion):
                 alarms.append(Alarm("engine_unhealthy", name, exclusion.reason))

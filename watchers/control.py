@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple, TypedDict, Unpack
 from msgspec.structs import replace
 
 from rollbook.discovery import marks
-from rollbook.discovery.errors import InvalidInput, RollbookError, UnknownWorker, Unreachable
+from rollbook.discovery.errors import Closed, InvalidInput, RollbookError, UnknownWorker
 from rollbook.discovery.etcd import Etcd
+from rollbook.discovery.holdings import keyspace
 from rollbook.discovery.keys import parse_scope, scopes_of
 from rollbook.discovery.records import Mark
 from rollbook.discovery.taints import checked_taints
@@ -17,6 +18,7 @@ from rollbook.discovery.tasks import gather
 from rollbook.discovery.telemetry import tracer
 
 from .entries import Exclusion, Verdict, as_worker, duty, group_of
+from .listing import list_once
 from .lookup import find, scope_of
 from .selector import ANY, Selector
 from .snapshot import Snapshot
@@ -108,33 +110,42 @@ async def drain(
     **target: Unpack[Target],
 ) -> list[Draining]:
     """Cordon, then wait until no worker is known to be busy. If cancelled, they stay cordoned."""
-    async with watch(etcd, _scope(worker, target)) as fleet:
-        outcomes = await cordon(etcd, worker, reason=reason, force=force, **target)
-        if failed := next((outcome for outcome in outcomes if outcome.error), None):
-            raise RollbookError(f"{failed.worker} could not be cordoned: {failed.error}")
-        if target.get("dry_run"):
-            return [Draining(outcome.worker, "unknown") for outcome in outcomes]
-        known: dict[str, Draining] = {}
+    outcomes = await cordon(etcd, worker, reason=reason, force=force, **target)
+    if failed := next((outcome for outcome in outcomes if outcome.error), None):
+        raise RollbookError(f"{failed.worker} could not be cordoned: {failed.error}")
+    if target.get("dry_run"):
+        return [Draining(outcome.worker, "unknown") for outcome in outcomes]
+    known: dict[str, Draining] = {}
 
-        def finished(snapshot: Snapshot) -> bool:
-            for name, *_ in outcomes:
-                now = _draining(name, snapshot.get(name), was_cordoned=name in known)
-                if now and now != known.get(name):
-                    known[name] = now
-                    progress(now)
-            return len(known) == len(outcomes) and all(each.phase != "busy" for each in known.values())
+    def finished(snapshot: Snapshot) -> bool:
+        for name, *_ in outcomes:
+            if (now := _draining(name, snapshot.get(name))) != known.get(name):
+                known[name] = now
+                progress(now)
+        return all(each.phase != "busy" for each in known.values())
 
-        await fleet.wait_for(lambda snapshot: snapshot.status == "live" and finished(snapshot))
-        return sorted(known.values())
+    scope = _scope(worker, target)
+    if not finished(cordoned := await _list(etcd, scope)):
+        async with watch(etcd, scope) as fleet:
+            caught_up = False  # A shared watch may not have seen the cordon yet.
+            async for snapshot in fleet:
+                caught_up = caught_up or snapshot.revision > cordoned.revision or snapshot.status != "live"
+                if caught_up and snapshot.status == "live" and finished(snapshot):
+                    break
+            else:
+                raise Closed("the connection closed during the drain")
+    return sorted(known.values())
 
 
-def _draining(name: str, verdict: Verdict | None, was_cordoned: bool) -> Draining | None:
+async def _list(etcd: Etcd, scope: str) -> Snapshot:
+    return await etcd.attempt(lambda link: list_once(link, keyspace(etcd), parse_scope(scope)))
+
+
+def _draining(name: str, verdict: Verdict | None) -> Draining:
     if verdict is None or (isinstance(verdict, Exclusion) and verdict.state == "gone"):
         return Draining(name, "idle", 0)
     if not (verdict.mark and verdict.mark.cordoned):
-        if was_cordoned:
-            raise RollbookError(f"{name} was uncordoned while it drained")
-        return None  # The watch has yet to see the cordon.
+        raise RollbookError(f"{name} was uncordoned while it drained")
     if not (verdict.lifecycle and verdict.lifecycle.counts_requests):
         return Draining(name, "unknown")
     return Draining(name, "idle" if verdict.lifecycle.in_flight == 0 else "busy", verdict.lifecycle.in_flight)
@@ -193,11 +204,7 @@ async def _act(
 ) -> list[Outcome]:
     dry_run = target.get("dry_run", False)
     with tracer.start_as_current_span(f"rollbook.{action}", attributes={"dry_run": dry_run}) as span:
-        async with watch(etcd, _scope(worker, target)) as fleet:
-            try:
-                snapshot = await fleet.wait_for(lambda snapshot: snapshot.status == "live", timeout=5)
-            except TimeoutError:
-                raise Unreachable(fleet.current.error) from None
+        snapshot = await _list(etcd, _scope(worker, target))
         chosen = _choose(snapshot, worker, target)
         span.set_attribute("workers", len(chosen))
         if check:

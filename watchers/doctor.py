@@ -10,12 +10,11 @@ from rollbook.discovery.etcd import Link, Settings
 from rollbook.discovery.etcd import etcd_pb2 as pb
 from rollbook.discovery.etcd.link import PING_TIMEOUT, Token
 from rollbook.discovery.etcd.ops import Span
-from rollbook.discovery.etcd.scan import scan
-from rollbook.discovery.keys import KINDS, Keyspace
+from rollbook.discovery.keys import Keyspace
 from rollbook.discovery.tasks import gather
 
 from .entries import Exclusion, Worker
-from .join import Join
+from .listing import list_once
 
 _DEFAULT_QUOTA = 2 << 30
 _LONG_HISTORY = 100_000
@@ -155,24 +154,16 @@ async def _compaction(link: Link, readable: Span, revision: int) -> Finding:
 
 
 async def _records(link: Link, keys: Keyspace) -> list[Finding]:
-    join, findings = Join(keys), []
+    findings = []
 
-    def consume(kvs: Sequence[pb.KeyValue]) -> None:
-        for kv in kvs:
-            join.set(kv.key, kv.value)
-            if not kv.lease and (parsed := keys.parse(kv.key)) and parsed[0] != "marks":
-                message = f"{keys.printable(kv.key)} has no lease, so it will outlive its worker"
-                findings.append(Finding("warning", "leaseless", message, "write it under a lease, or `etcdctl del` it"))
+    def check_lease(kv: pb.KeyValue) -> None:
+        if not kv.lease and (parsed := keys.parse(kv.key)) and parsed[0] != "marks":
+            message = f"{keys.printable(kv.key)} has no lease, so it will outlive its worker"
+            findings.append(Finding("warning", "leaseless", message, "write it under a lease, or `etcdctl del` it"))
 
-    await scan(link, [Span(*keys.span(kind, ())) for kind in KINDS], consume)
-    entries = {}
-    while not join.settled:
-        entries.update(join.settle(10_000))
-    for _, entry in sorted(entries.items()):
-        if isinstance(entry, Worker | Exclusion) and (finding := _examine(entry)):
-            findings.append(finding)
-    routable = sum(isinstance(entry, Worker) for entry in entries.values())
-    return findings or [Finding("ok", "records", f"all are valid; {routable} workers are routable")]
+    snapshot = await list_once(link, keys, (), check_lease)
+    findings += sorted(filter(None, map(_examine, snapshot.verdicts())))
+    return findings or [Finding("ok", "records", f"all are valid; {len(snapshot.workers)} workers are routable")]
 
 
 def _examine(verdict: Worker | Exclusion) -> Finding | None:

@@ -109,7 +109,8 @@ class Capacity(Struct, frozen=True, gc=False):
 
     @classmethod
     def of(cls, config: RuntimeConfig) -> "Capacity":
-        return cls(config.max_num_seqs or 0, config.total_kv_blocks or 0)
+        ranks = config.data_parallel_size  # A card states the figures of one rank.
+        return cls((config.max_num_seqs or 0) * ranks, (config.total_kv_blocks or 0) * ranks)
 
     @classmethod
     def sum(cls, parts: Sequence["Capacity"]) -> "Capacity":

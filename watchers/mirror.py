@@ -4,6 +4,7 @@ import random
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import closing
 
 import anyio
 from anyio.lowlevel import checkpoint
@@ -44,19 +45,21 @@ class Mirror:
         self._join = Join(self._keys)
         self._ledger: Ledger = {}
         self._revision = 0
+        self._held_until = 0.0
         self._backlog: deque[pb.Event] | None = deque()  # None while events are applied as they come.
 
     async def run(self) -> None:
         async with self._etcd.services.share(Reflector, self._etcd) as self._reflector:
             with self._reflector.feeding(self._scope, self), gauged(".".join(self._scope), self.view):
-                await anyio.sleep_forever()
+                with closing(self.view):
+                    await anyio.sleep_forever()
 
     async def follow(self, link: Link) -> None:
         cause = "reconnect" if self.view.synced else "start"
         while True:
             await self._list(link, cause)
             if self._join.held:
-                await anyio.sleep(hold.HOLD_SECONDS)
+                await anyio.sleep_until(self._held_until)
                 self._release()
             while await self._passes_audit(link):
                 pass
@@ -90,6 +93,7 @@ class Mirror:
                 join, ledger, revision = await self._read(link)
         join.succeed(self._join)
         join.hold(self._join, await self._missing(join, ledger, revision, link_is_new=cause == "reconnect"))
+        self._held_until = hold.hold_deadline(self._held_until, self._join.held.keys(), join.held.keys())
         await self._catch_up(join, ledger, revision, backlog)
         self.confirm(asked)
 

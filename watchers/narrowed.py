@@ -81,6 +81,7 @@ class Narrowed:
         try:
             await anyio.sleep_forever()
         finally:
+            self.view.close()
             self._followers[self._concern].remove(self)
             if not self._followers[self._concern]:
                 del self._followers[self._concern]

@@ -1,12 +1,11 @@
 """Watching through `rollbook serve`, for frontends that have no way to etcd."""
 
 import itertools
-import math
 import os
 import random
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +18,7 @@ from rollbook.discovery.errors import AccessDenied, Closed, InvalidInput, Rollbo
 from rollbook.discovery.keys import Scope
 from rollbook.discovery.rpc import Home, guarded, let_cancellations_land, open_channel
 from rollbook.discovery.secrets import bearer, pem_from_env, secret_from_env
-from rollbook.discovery.tasks import Backoff, Services, background
+from rollbook.discovery.tasks import Backoff, Services, open_services
 
 from . import hold
 from .selector import Selector
@@ -62,12 +61,17 @@ class _Subscription:
     def __init__(self, relay: Relay, scope: Scope, where: Selector) -> None:
         self.view = View()
         self._relay = relay
+        self._narrows = where.narrows
         self._request = pb.WatchRequest(scope=".".join(scope), selector=selector_message(where), heartbeats=True)
         self._unseen: set[str] | None = None  # While a snapshot arrives: what it has not named yet.
         self._held: set[str] = set()
-        self._held_until = math.inf
+        self._held_until = 0.0
 
     async def run(self) -> None:
+        with closing(self.view):
+            await self._follow_each_in_turn()
+
+    async def _follow_each_in_turn(self) -> None:
         backoff = Backoff()
         for address in itertools.cycle(random.sample(self._relay.addresses, len(self._relay.addresses))):
             try:
@@ -111,7 +115,7 @@ class _Subscription:
         if update.more:
             return
         if self._unseen is not None:
-            self._drop_or_hold(self._unseen)
+            self._drop_or_hold(self._unseen, update.revision)
             self._unseen = None
         elif self._held and anyio.current_time() > self._held_until:
             self.view.stage(dict.fromkeys(self._held))
@@ -119,12 +123,16 @@ class _Subscription:
         self.view.upstream.confirmed_at = time.time() - update.confirmed_seconds_ago
         self.view.publish(update.revision, "live" if update.status == pb.LIVE else "stale", update.error)
 
-    def _drop_or_hold(self, unseen: set[str]) -> None:
+    def _drop_or_hold(self, unseen: set[str], revision: int) -> None:
         """A relay that started after etcd was wiped never knew the workers, so it can't hold them for us."""
         known = self.view.current.workers
         missing = {name for name in unseen if name in known}
-        self._held = missing if hold.looks_wiped(len(missing), len(known)) else missing & self._held
-        self._held_until = anyio.current_time() + hold.HOLD_SECONDS
+        # Under a selector, most may be missing only because they stopped matching.
+        lost = hold.looks_wiped(len(missing), len(known)) and (
+            not self._narrows or revision < self.view.current.revision
+        )
+        held = missing if lost else missing & self._held
+        self._held, self._held_until = held, hold.hold_deadline(self._held_until, self._held, held)
         self.view.stage(
             {name: replace(known[name], unconfirmed=True) if name in self._held else None for name in unseen}
         )
@@ -155,11 +163,11 @@ async def connect_relay(
         raise InvalidInput("ROLLBOOK_TLS_CERT and ROLLBOOK_TLS_KEY go together; only one of them is set")
     secure = ca or cert or any(each.startswith("https://") for each in listed)
     metadata = tuple(bearer(token or secret_from_env("ROLLBOOK_TOKEN")).items())
-    async with background() as tasks:
+    async with open_services() as services:
         relay = Relay(
             tuple(parse_address(each, DEFAULT_PORT) for each in listed),
             timeout,
-            Services(tasks),
+            services,
             grpc.ssl_channel_credentials(ca, key, cert) if secure else None,
             metadata,
         )

@@ -9,7 +9,7 @@ import anyio
 from msgspec.structs import replace
 from rpds import HashTrieMap
 
-from rollbook.discovery.errors import AccessDenied, InvalidInput, RollbookError
+from rollbook.discovery.errors import AccessDenied, Closed, InvalidInput, RollbookError
 from rollbook.discovery.tasks import Latest
 
 from .entries import Entry, Exclusion, Group, Worker
@@ -50,7 +50,7 @@ class View:
         """A list that is under way may take longer than `timeout`; failures may not."""
         progress = self.upstream.progress
         with anyio.move_on_after(timeout):
-            await progress.until(lambda error: self.synced or isinstance(error, AccessDenied | InvalidInput))
+            await progress.until(lambda error: self.synced or isinstance(error, AccessDenied | InvalidInput | Closed))
         error = await progress.until(lambda error: self.synced or error)
         if error and not self.synced:
             raise type(error)(str(error))
@@ -96,6 +96,11 @@ class View:
         self.upstream.progress.set(error)
         if self.synced and self.current.status == "live":
             self._announce(replace(self.current, status="stale", error=str(error)))
+
+    def close(self) -> None:
+        """For readers that outlive the connection."""
+        self.upstream.progress.set(Closed("the connection is closed"))
+        self._announce(replace(self.current, status="closed"))
 
     def _announce(self, snapshot: Snapshot) -> None:
         self.current = snapshot

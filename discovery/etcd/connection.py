@@ -10,7 +10,7 @@ import anyio
 
 from ..errors import AccessDenied, Closed, Compacted, EtcdError, InvalidInput, Unreachable
 from ..rpc import Home, let_cancellations_land
-from ..tasks import Backoff, Latest, Services, background
+from ..tasks import Backoff, Latest, Services, background, open_services, running_shielded
 from ..telemetry import log
 from .link import Link, Token
 from .settings import Credentials, Settings
@@ -211,18 +211,11 @@ async def connect(
 async def connecting(settings: Settings) -> AsyncIterator[Etcd]:
     """A connection that may not have reached etcd yet."""
     settings.credentials()
-    lifeline = anyio.CancelScope(shield=True)
-
-    async def stay_connected() -> None:
-        with lifeline:  # Shielded, so that a cancelled registration can still revoke its lease.
-            await etcd._stay_connected()
-
-    async with background() as tasks:
-        etcd = Etcd(settings, Services(tasks))
-        tasks.start_soon(stay_connected)
+    async with open_services() as services:
+        etcd = Etcd(settings, services)
         try:
-            yield etcd
+            with running_shielded(services.tasks, etcd._stay_connected):
+                yield etcd
         finally:
-            lifeline.cancel()
             etcd._state.set(Closed())
             await let_cancellations_land()

@@ -12,7 +12,8 @@ Signal = Literal[
     "ok",
     "loading",
     "asleep",
-    "failing",  # It answers with an error, or is hung.
+    "failing",  # It answers with an error.
+    "hung",
     "dead",  # Its port refuses connections, or its process has ended.
     "stop",  # The sidecar was told to stop.
 ]
@@ -20,10 +21,24 @@ Signal = Literal[
 # A signal that is not listed leaves the state as it is.
 TRANSITIONS: dict[State, dict[Signal, State]] = {
     "starting": {"ok": "ready", "asleep": "paused", "stop": "draining"},
-    "ready": {"loading": "starting", "asleep": "paused", "failing": "unhealthy", "dead": "gone", "stop": "draining"},
+    "ready": {
+        "loading": "starting",
+        "asleep": "paused",
+        "failing": "unhealthy",
+        "hung": "unhealthy",
+        "dead": "gone",
+        "stop": "draining",
+    },
     "unhealthy": {"ok": "ready", "loading": "starting", "asleep": "paused", "dead": "gone", "stop": "draining"},
-    "paused": {"ok": "ready", "loading": "starting", "failing": "unhealthy", "dead": "gone", "stop": "draining"},
-    "gone": {"ok": "ready", "loading": "starting", "asleep": "paused", "failing": "starting"},
+    "paused": {
+        "ok": "ready",
+        "loading": "starting",
+        "failing": "unhealthy",
+        "hung": "unhealthy",
+        "dead": "gone",
+        "stop": "draining",
+    },
+    "gone": {"ok": "ready", "loading": "starting", "asleep": "paused", "failing": "starting", "hung": "starting"},
     "draining": {"dead": "gone"},
 }
 
@@ -40,13 +55,17 @@ class Standing:
     stopping: bool = False
     falls: int = 0
     well_since: float | None = None
+    suspect: bool = False
+    """One bad answer may be a blip, and leaving `ready` ends the requests in flight. It takes a second."""
 
     def after(self, signal: Signal, reason: str, now: float) -> "Standing":
         if self.stopping and signal != "dead":
             return self
+        if self.state == "ready" and signal in ("failing", "loading") and not self.suspect:
+            return replace(self, suspect=True)
         state = TRANSITIONS[self.state].get(signal, self.state)
         if signal != "ok":
-            fell = self.state == "ready" and state in ("unhealthy", "gone")
+            fell = self.state == "ready" and state in ("unhealthy", "gone", "starting")
             return Standing(state, reason, self.stopping or signal == "stop", self.falls + fell)
         well_since = now if self.well_since is None else self.well_since
         probation = min(2.0 ** min(self.falls - 1, 10), LONGEST_PROBATION) if self.falls > 1 else 0
@@ -58,12 +77,12 @@ class Standing:
 
 @dataclass(frozen=True)
 class Progress:
-    """Tells a busy engine from a hung one, by a counter that moves whenever it works."""
+    """Tells a busy engine from a hung one, by figures that move whenever it works."""
 
-    steps: float | None = None
+    steps: object = None
     stuck_since: float | None = None
 
-    def after(self, steps: float | None, running: int, now: float) -> "Progress":
+    def after(self, steps: object, running: int, now: float) -> "Progress":
         if steps is None or not running:
             return Progress(steps)
         return self if steps == self.steps and self.stuck_since is not None else Progress(steps, now)

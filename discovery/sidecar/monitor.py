@@ -69,22 +69,20 @@ class Monitor:
             except NotReady as verdict:
                 if deaths == self._deaths:
                     self.observe(verdict.signal, str(verdict))
-            interval = self._spec.probe_interval
-            with anyio.move_on_after(
-                min(interval, 2 * _QUICK_INTERVAL) if self.standing.state == "starting" else interval
-            ):
+            interval, unsure = self._spec.probe_interval, self.standing.state == "starting" or self.standing.suspect
+            with anyio.move_on_after(min(interval, 2 * _QUICK_INTERVAL) if unsure else interval):
                 await self._look.until(bool)
 
     async def _ask(self) -> Facts:
         with anyio.move_on_after(self._spec.hang_timeout):
             return await self._probe.facts()
-        raise NotReady("failing", f"it has not answered for {self._spec.hang_timeout:g} s")
+        raise NotReady("hung", f"it has not answered for {self._spec.hang_timeout:g} s")
 
     def _take(self, facts: Facts) -> None:
         before, now = self.facts, anyio.current_time()
-        self._progress = self._progress.after(facts.steps, 0 if facts.asleep else facts.running, now)
+        self._progress = self._progress.after(facts.activity, 0 if facts.asleep else facts.running, now)
         if self._progress.stuck_for(now) > self._spec.hang_timeout:
-            raise NotReady("failing", f"it has requests, and has made no progress for {self._spec.hang_timeout:g} s")
+            raise NotReady("hung", f"it has requests, and has made no progress for {self._spec.hang_timeout:g} s")
         if (facts.card, facts.adapters, facts.counts_requests) != (
             before.card,
             before.adapters,
@@ -121,7 +119,7 @@ class Monitor:
                 await self._me.update(**update)
             except (InvalidInput, EtcdError) as error:
                 self.facts = Facts()
-                self.observe("failing", f"what the engine tells can't be registered: {error}")
+                self.observe("hung", f"what the engine tells can't be registered: {error}")
 
     async def _count_while_cordoned(self) -> None:
         def is_cordoned(me: Registration) -> bool:

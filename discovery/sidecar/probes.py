@@ -155,4 +155,8 @@ async def open_probe(spec: WorkerSpec, url: str) -> AsyncIterator[Probe]:
         # A kept connection that the engine closes just then would look like a failure.
         connector, patient = aiohttp.TCPConnector(force_close=True), aiohttp.ClientTimeout()
         async with aiohttp.ClientSession(connector=connector, timeout=patient, headers=bearer(key)) as session:
-            yield HttpProbe(Client(session, url), None if kind == "engine" else kind, spec.card_from({}) is not None)
+            yield HttpProbe(
+                Client(session, url, spec.hang_timeout),
+                None if kind == "engine" else kind,
+                spec.card_from({}) is not None,
+            )

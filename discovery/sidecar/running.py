@@ -65,9 +65,7 @@ async def run_sidecar(
 async def _run_worker(
     etcd: Etcd, spec: WorkerSpec, stops: Latest[int], registered: Callable[[Registration], None]
 ) -> int:
-    given = spec.url.rstrip("/")
-    if given.startswith("http"):
-        given = given.removesuffix("/v1")  # OpenAI clients are given that form.
+    given = _root_of(spec.url)
     url = given if spec.advertise else await reachable_url(given, etcd.settings.addresses)
     if spec.advertise and await reachable_url(spec.advertise, etcd.settings.addresses) != spec.advertise:
         raise InvalidInput(f"other hosts can't call {spec.advertise}, and etcd is on another host")
@@ -81,7 +79,7 @@ async def _run_worker(
                 etcd,
                 spec.endpoint,
                 spec.card_from({}),
-                url=spec.advertise or url,
+                url=_root_of(spec.advertise) or url,
                 id=spec.id,
                 ttl=spec.ttl,
                 labels=spec.labels,
@@ -109,6 +107,11 @@ async def _run_worker(
     return status
 
 
+def _root_of(url: str) -> str:
+    """OpenAI clients are given a URL that ends in `/v1`, so users give us that too."""
+    return url.rstrip("/").removesuffix("/v1") if url.startswith("http") else url
+
+
 async def _until_stopped(monitor: Monitor, child: Child | None, spec: WorkerSpec, stops: Latest[int]) -> None:
     async def notice_exit(child: Child) -> None:
         await child.wait()
@@ -122,11 +125,12 @@ async def _until_stopped(monitor: Monitor, child: Child | None, spec: WorkerSpec
 
 
 async def _drain(monitor: Monitor, spec: WorkerSpec, stops: Latest[int], owns_engine: bool) -> None:
-    if monitor.standing.state in ("starting", "gone"):
-        return
     counted = monitor.facts.counts_requests
     timeout = DRAIN_TIMEOUT if counted else BLIND_DRAIN if owns_engine else SETTLE
+    was = monitor.standing.state
     monitor.observe("stop", "the sidecar is stopping")
+    if was in ("starting", "gone"):
+        return
 
     async def hurry() -> None:
         await stops.until(lambda count: count > 1)

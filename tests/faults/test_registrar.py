@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from rollbook.discovery import InvalidInput, ModelCard, Superseded, UnknownWorker, connect, registration
+from rollbook.discovery import InvalidInput, ModelCard, Superseded, UnknownWorker, connect, register, registration
 from rollbook.discovery.errors import NoSpace, TooLarge
 from rollbook.discovery.etcd import ops
 from rollbook.discovery.tasks import Backoff, gather
@@ -107,6 +107,13 @@ async def test_a_card_above_the_request_limit_is_refused_with_its_size(version, 
             with pytest.raises(TooLarge, match=r"max-request-bytes: 10\d,\d{3} bytes"):
                 await me.set_card(ModelCard(name="large", user_data="x" * 100_000))
             assert me.card.name == "llama"
+
+            async def refused():
+                with pytest.raises(TooLarge):
+                    await me.set_card(ModelCard(name="large", user_data="x" * 100_000))
+
+            await gather([refused, lambda: me.set_taints({"meanwhile"})])
+            assert await me.withdraw() and (me.card.name, me.taints) == ("llama", {"meanwhile"})
             await me.wait_for(lambda me: me.status == "registered")
 
 
@@ -166,7 +173,8 @@ async def test_twenty_taint_edits_at_once_all_survive_and_a_gone_worker_gets_no_
 async def test_when_etcd_is_out_of_space_the_registered_stay_and_a_new_one_waits(version, caplog):
     with Cluster(version, flags=["--quota-backend-bytes=2000000"]) as cluster:
         async with connect(cluster.endpoints) as etcd, watch(etcd) as fleet, anyio.create_task_group() as tasks:
-            async with registered(etcd, 1, ttl=2) as first, registered(etcd, 2, ttl=2) as second:
+            for_dynamo = register(etcd, "dynamo.backend.generate", CARD, url="tcp://127.0.0.1:9/x", ttl=2)
+            async with for_dynamo as first, registered(etcd, 2, ttl=2) as second:
                 with pytest.raises(NoSpace):
                     while True:
                         await (await etcd.link()).txn([ops.put(b"filler", b"x" * 100_000)])
@@ -177,7 +185,7 @@ async def test_when_etcd_is_out_of_space_the_registered_stay_and_a_new_one_waits
 
                 tasks.start_soon(third)
                 await eventually(lambda: "out of space" in caplog.text)
-                assert await second.withdraw() is False
+                assert await second.withdraw() is await first.set_card(ModelCard(name="new")) is False
                 await anyio.sleep(3)  # Past the TTL.
                 assert list(fleet.current.workers) == [first.name] and second.name in fleet.current.excluded
                 cluster.ctl("del", "filler")

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from rollbook.discovery import InvalidInput, Membership, Registration
 from rollbook.discovery.addresses import host_and_port, own_address
 from rollbook.discovery.tasks import Backoff, background
+from rollbook.discovery.telemetry import log
 
 from ..entries import group_name
 from ..watching import Watch, watch
@@ -135,7 +136,7 @@ class Ranks:
         assert self._fleet
         everyone = range(self.size)
         await self._peers.wait(
-            lambda: [peer for peer in self._control if not peer.attached], float("inf"), "to connect"
+            lambda: [peer for peer in self._control if not peer.attached or peer.ended], float("inf"), "to connect"
         )
         self._peers.check()
         await self._fleet.wait_for(lambda _: all(map(self._contact_of, everyone)))
@@ -192,6 +193,8 @@ class Ranks:
             with anyio.move_on_after(_LINGER_AFTER_FAILURE if peers.failure else _LINGER, shield=True):
                 while any(peer.is_owed_a_goodbye for peer in ending):
                     await peers.changed.changed()
+        if not peers.failure and (missed := {peer.rank for peer in channels if peer.unread and not peer.attached}):
+            log.warning("%s of %s never got its last messages; flush before leaving", named(missed), peers.group)
 
 
 @asynccontextmanager

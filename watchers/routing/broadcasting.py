@@ -9,9 +9,10 @@ from typing import Any, Generic, TypeVar
 import anyio
 
 from rollbook.discovery.errors import InvalidInput
+from rollbook.discovery.rpc import guarded
 from rollbook.discovery.tasks import gather
 
-from ..entries import Worker
+from ..entries import Exclusion, Worker
 from ..index import matching
 from ..selector import ANY, Selector
 from ..snapshot import Snapshot
@@ -20,7 +21,8 @@ from .selection import NoMatch, no_match
 
 T = TypeVar("T")
 
-_RESTING = ("paused", "cordoned")
+# The other members of a group that rests are excluded as waiting.
+_RESTING = ("paused", "cordoned", "waiting")
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +101,7 @@ async def broadcast(
         for name in waiting:
             started[name], worker = time.monotonic(), targets[name]
             try:
-                value = await (call(worker, **arguments(worker)) if arguments else call(worker))
+                value = await guarded(call(worker, **arguments(worker)) if arguments else call(worker))
             except Exception as error:
                 finish(name, None, error)
             else:
@@ -117,8 +119,8 @@ async def broadcast(
         skipped={
             name: f"{each.state}: {each.reason}"
             for name, each in sorted(snapshot.excluded.items())
-            if name not in targets and each.state not in ("helper", "headless") and name.count("/") == 1
-            if (where.matches(each.worker) if each.worker else not where.narrows)
+            if name not in targets and _may_serve(each)
+            if each.worker is None or where.matches(each.worker)  # One with no card may be a match.
         },
         joined=sorted(
             name for name in after if name not in targets or after[name].incarnation != targets[name].incarnation
@@ -128,12 +130,15 @@ async def broadcast(
     return replace(result, combined=combine(result.values)) if combine else result
 
 
+def _may_serve(exclusion: Exclusion) -> bool:
+    """Not a helper, a headless member, a bad record or a mark that was left behind."""
+    group = exclusion.lifecycle.group if exclusion.lifecycle else None
+    return bool(exclusion.url or exclusion.worker) and exclusion.state != "helper" and not (group and group.headless)
+
+
 def _targets(snapshot: Snapshot, where: Selector, include_resting: bool) -> dict[str, Worker]:
     targets = matching(snapshot, where)
     for name, each in snapshot.excluded.items() if include_resting else ():
-        # The members of a group that rests are excluded as waiting for each other.
-        if each.state in (*_RESTING, "waiting") and each.worker and each.url and where.matches(each.worker):
-            group = each.worker.group
-            if not (group and group.headless):
-                targets[name] = each.worker
+        if each.state in _RESTING and each.worker and each.url and _may_serve(each) and where.matches(each.worker):
+            targets[name] = each.worker
     return targets

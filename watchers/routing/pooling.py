@@ -20,11 +20,12 @@ from rollbook.discovery.errors import Closed, InvalidInput
 from rollbook.discovery.tasks import Latest, background
 from rollbook.discovery.telemetry import log
 
-from ..entries import Verdict, Worker, as_worker, state_of
+from ..entries import Verdict, Worker, state_of
 from ..index import matching
 from ..selector import ANY, Selector
 from ..watching import Watch
 from .clients import Clients, Factory
+from .deaths import cause_of_death
 from .lanes import Lane, Strategy
 from .selection import NoMatch, no_match
 from .slots import Slot, Ticket, WorkerLost
@@ -36,7 +37,6 @@ CONNECT_WAIT = 10.0
 # A drained worker can be gone while its last answers are still being read.
 DRAINED_GRACE = 30.0
 _MOST_LANES = 1024
-_DEAD = ("unhealthy", "gone", "starting")
 
 
 class Pool(Generic[C]):
@@ -143,15 +143,13 @@ class Pool(Generic[C]):
 
     def _catch_up(self) -> None:
         older, self._seen = self._seen, self._fleet.current
-        if self._closed:
-            return
         changes = self._seen.changes_since(older)
         for name in changes.entries().keys() - changes.groups.keys():
             self._follow(name, self._seen.get(name))
         self._changed.set(None)
 
     def _follow(self, name: str, verdict: Verdict | None) -> None:
-        wanted = verdict if isinstance(verdict, Worker) and self._where.matches(verdict) else None
+        wanted = verdict if isinstance(verdict, Worker) and self._where.matches(verdict) and not self._closed else None
         drained = set(self._retired.get(name, ()))
         if slot := self._serving.get(name):
             if wanted and (wanted.url, wanted.incarnation) == (slot.worker.url, slot.worker.incarnation):
@@ -161,22 +159,13 @@ class Pool(Generic[C]):
             else:
                 self._retire(slot)
         for each in self._retired.get(name, ()):
-            if cause := self._cause_of_death(each.worker, verdict):
+            if cause := cause_of_death(each.worker, self._seen, self._fleet.where.narrows):
                 left_in_order = each in drained and (verdict is None or state_of(verdict) != "unhealthy")
                 each.fail(partial(WorkerLost, each.worker, cause), DRAINED_GRACE if left_in_order else 0)
         if wanted and name not in self._serving:
             self._serving[name] = Slot(wanted)
             self._unstarted.value.append(self._serving[name])
             self._unstarted.set(self._unstarted.value)
-
-    def _cause_of_death(self, worker: Worker, verdict: Verdict | None) -> str:
-        if verdict is None:
-            # A narrowed watch also loses a worker that merely stops matching.
-            return "" if self._fleet.where.narrows else "it is no longer registered"
-        if not isinstance(verdict, Worker) and verdict.state in _DEAD:
-            return f"it is {verdict.state}: {verdict.reason}"
-        now = as_worker(verdict)
-        return "it has restarted" if now and now.incarnation != worker.incarnation else ""
 
     def _retire(self, slot: Slot[C]) -> None:
         del self._serving[slot.worker.name]

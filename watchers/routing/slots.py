@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 import anyio
 
 from rollbook.discovery.errors import RollbookError
+from rollbook.discovery.rpc import guarded
 from rollbook.discovery.tasks import Backoff, Latest
 from rollbook.discovery.telemetry import log
 
@@ -92,7 +93,7 @@ class Slot(Generic[C]):
         backoff = Backoff(0.1, 10)
         while not self.retired:
             try:
-                await clients.make(self.worker, self.made.append)
+                await guarded(clients.make(self.worker, self.made.append))
                 return
             except Exception as error:
                 # Only the type: the factory's own message could hold its credentials.

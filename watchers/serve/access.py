@@ -29,7 +29,7 @@ class Access:
             bearer(token)
             if len(token.strip()) < MIN_TOKEN_LENGTH:
                 raise InvalidInput(f"a token needs at least {MIN_TOKEN_LENGTH} characters; try: openssl rand -hex 16")
-        if self.control_token and self.control_token == self.read_token:
+        if self.read_token and self.may_control(self.read_token):
             raise InvalidInput("ROLLBOOK_CONTROL_TOKEN must differ from ROLLBOOK_TOKEN")
         if bool(self.tls_cert) != bool(self.tls_key) or (self.tls_client_ca and not self.tls_cert):
             raise InvalidInput("--tls-cert and --tls-key go together, and --tls-client-ca needs both")

@@ -82,7 +82,8 @@ class GrpcApp:
         async def handle(request: Message, context: Context) -> bytes | None:
             await self._authorize(name, request, context, changes)
             try:
-                return await method(request, context)
+                with self._hub.admitted():
+                    return await method(request, context)
             except errors.RollbookError as error:
                 if changes:
                     log.warning("%s by %s failed: %r", name, _caller(context), str(error))

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
 from importlib.resources import files
 
@@ -39,10 +39,12 @@ _HEADERS = {
 def http_app(hub: Hub, access: Access) -> web.Application:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path not in _PROBES:
-            _admit(request, access)
-        try:
+        if request.path in _PROBES:
             return await handler(request)
+        _admit(request, access)
+        try:
+            with nullcontext() if request.path == "/metrics" else hub.admitted():
+                return await handler(request)
         except InvalidInput as error:
             raise web.HTTPBadRequest(text=f"{error}\n") from None
         except RollbookError as error:

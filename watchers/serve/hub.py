@@ -1,8 +1,8 @@
 """The server's one watch of etcd, and the narrowed views that its clients share."""
 
 import math
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 
 import anyio
@@ -76,14 +76,19 @@ class Hub:
         cause = self._etcd and self._etcd.error
         return Unreachable(f"not synced with etcd yet{f': {cause}' if cause else ''}")
 
-    @asynccontextmanager
-    async def feed(self, scope: str = "", where: Selector = ANY) -> AsyncIterator[Feed]:
-        parts, view = parse_scope(scope), self.view
+    @contextmanager
+    def admitted(self) -> Iterator[None]:
+        """Counts one stream or request."""
         if self.subscribers >= self._max_subscribers:
             raise Busy(f"this server has reached its limit of {self._max_subscribers} subscribers")
         self.subscribers += 1
         try:
-            async with narrowed(self._services, view, parts, where) as view, self._services.share(Feed, view) as feed:
-                yield feed
+            yield
         finally:
             self.subscribers -= 1
+
+    @asynccontextmanager
+    async def feed(self, scope: str = "", where: Selector = ANY) -> AsyncIterator[Feed]:
+        parts = parse_scope(scope)
+        async with narrowed(self._services, self.view, parts, where) as view, self._services.share(Feed, view) as feed:
+            yield feed

@@ -8,7 +8,7 @@ from rollbook.discovery.addresses import parse_address
 from rollbook.discovery.etcd import Settings
 from rollbook.discovery.http import serving_http
 from rollbook.discovery.rpc import serving_grpc
-from rollbook.discovery.tasks import Services, background
+from rollbook.discovery.tasks import background, open_services
 
 from .access import Access
 from .grpc_app import GrpcApp
@@ -32,8 +32,8 @@ async def serve(
     grpc, http = parse_address(grpc), http and parse_address(http)
     for address in filter(None, (grpc, http)):
         access.check_address(address)
-    async with background() as tasks, AsyncExitStack() as servers:
-        hub = Hub(Services(tasks), max_subscribers)
+    async with open_services() as services, background() as tasks, AsyncExitStack() as servers:
+        hub = Hub(services, max_subscribers)
         app = GrpcApp(hub, access)
         tasks.start_soon(app.report_health)
         grpc = await servers.enter_async_context(serving_grpc(app.server, grpc, access.for_grpc()))

@@ -1,5 +1,6 @@
 """Asking an engine over HTTP."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 import aiohttp
@@ -42,7 +43,9 @@ class Reply(NamedTuple):
 
 
 class Client:
-    def __init__(self, session: aiohttp.ClientSession, url: str) -> None:
+    def __init__(self, session: aiohttp.ClientSession, url: str, patience: float) -> None:
+        self.patience = patience
+        """How long a whole probe may take."""
         self._session = session
         self._url = url
 
@@ -68,5 +71,5 @@ class Client:
             return None
 
 
-def total(samples: list[Sample], *names: str) -> int:
+def total(samples: Iterable[Sample], *names: str) -> int:
     return int(sum(sample.value for sample in samples if sample.name in names and 0 <= sample.value < 2**63))

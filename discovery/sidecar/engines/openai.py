@@ -1,7 +1,6 @@
 """Any OpenAI-compatible server, and the interface that the other engines refine."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from msgspec import Struct
 
@@ -13,10 +12,8 @@ class Row(Struct):
     id: str
     owned_by: str | None = None
     parent: str | None = None
-    root: str | None = None
     max_model_len: int | None = None
     aliases: list[str] = []
-    meta: dict[str, Any] | None = None
 
 
 class _Rows(Struct):
@@ -32,7 +29,9 @@ class Facts:
     process: object = None
     """Anything that is different after a restart."""
     steps: float | None = None
-    """A counter that moves whenever the engine works."""
+    """A counter that only a restart makes fall."""
+    activity: object = None
+    """Figures that move whenever the engine works, where its own check wouldn't show a hang."""
     running: int = 0
     counts_requests: bool = False
     asleep: str = ""

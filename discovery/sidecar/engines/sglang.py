@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from .client import NotReady, total
+from .client import total
 from .openai import Engine, Facts
 
 _QUEUES = tuple(
@@ -53,17 +53,12 @@ class _Server(Struct):
 
 
 class SGLang(Engine):
-    _was_ready = False
-
     async def check(self) -> str:
         ready = await self.client.get("/ready")
         if ready.status == 503:
-            if not self._was_ready:
-                raise NotReady("loading", "SGLang is warming up, or paused")
-            return "SGLang answers but is not ready: it is paused, or failed a check of its own"
+            return "SGLang answers but is not ready: it is paused, warming up, or failed a check of its own"
         if ready.status != 404:
             ready.require_ok()
-        self._was_ready = True
         return ""
 
     async def facts(self) -> Facts:
