@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
 import anyio
@@ -9,11 +10,12 @@ import typer
 from typer import Argument, Option
 
 from rollbook import watchers
-from rollbook.discovery import InvalidInput, RollbookError
+from rollbook.discovery import Etcd, InvalidInput, RollbookError, UnknownWorker
 from rollbook.watchers import Selector, WouldEmpty
 from rollbook.watchers.control import Draining, Outcome
 from rollbook.watchers.documents import entry_document
 from rollbook.watchers.entries import state_of
+from rollbook.watchers.lookup import scope_of
 
 from .options import WORKER_HELP, EtcdOption, JsonOption, RelayOption, ScopeArgument, WhereOption, connected, watched
 from .output import age, listed, plain, print_json, print_table, say, warn
@@ -68,6 +70,13 @@ async def _confirmed(action: Callable[[bool], Awaitable[T]], yes: bool, dry_run:
     return await action(True)
 
 
+async def _refuse_a_worker_as_a_taint(etcd: Etcd, word: str) -> None:
+    async with watchers.watch(etcd, scope_of(word)) as fleet:
+        with suppress(UnknownWorker):
+            named = watchers.find(fleet.current, word).name
+            raise InvalidInput(f"{word!r} is the worker {named}; name one worker, or else give --scope or --where")
+
+
 def _add_taint_command(edit: str, summary: str) -> None:
     @taint.command(edit, help=summary)
     @command()
@@ -89,6 +98,8 @@ def _add_taint_command(edit: str, summary: str) -> None:
         arguments = _target(scope, where, dry_run)
         arguments[edit] = taints
         async with connected(etcd) as connection:
+            if taints and not worker:
+                await _refuse_a_worker_as_a_taint(connection, taints[0])
             return _report(await watchers.taint(connection, worker, **arguments), "changed", dry_run, json)
 
 
@@ -160,6 +171,8 @@ async def drain(
     def show(now: Draining) -> None:
         busy = "waiting for its count" if now.in_flight is None else f"{now.in_flight} in flight"
         texts = {"busy": busy, "idle": "idle", "unknown": "it doesn't report its requests, so it may still be busy"}
+        if dry_run:
+            return
         if json:
             print_json(now._asdict())
         else:

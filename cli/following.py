@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +17,7 @@ from rollbook.watchers.feeds import FEEDS
 from rollbook.watchers.index import matching
 
 from .options import EtcdOption, JsonOption, RelayOption, ScopeArgument, WhereOption, watched
-from .output import print_json, say
+from .output import print_json, say, warn
 from .running import command
 from .tables import describe_changes, print_snapshot, standing
 
@@ -34,6 +35,8 @@ async def watch(
     """Print the fleet, and then each change, until interrupted."""
     if feed not in FEEDS:
         raise InvalidInput(f"--feed is {feed!r}; it must be one of {', '.join(FEEDS)}")
+    if feed != "snapshot" and not output:
+        raise InvalidInput("--feed needs --output")
     older = None
     async with watched(etcd, relay, scope, where) as fleet:
         async for snapshot in fleet:
@@ -82,6 +85,8 @@ async def wait(
     """Wait until enough workers are routable. Exits with 1 if the time runs out."""
     deadline = time.monotonic() + timeout
     async with watched(etcd, relay, scope, where, timeout) as fleet:
+        if sys.stderr.isatty() and (lacks := _lacks(fleet.current, minimum, model)):
+            warn(f"waiting: {lacks}")
         try:
             snapshot = await fleet.wait_for(lambda now: not _lacks(now, minimum, model), deadline - time.monotonic())
         except TimeoutError:

@@ -92,6 +92,12 @@ def _log_from(level: int) -> None:
     handler.setFormatter(_Lines("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.getLogger("rollbook").addHandler(handler)
     logging.getLogger("rollbook").setLevel(level)
+    logging.getLogger("aiohttp.server").addFilter(_is_not_a_clients_mistake)
+
+
+def _is_not_a_clients_mistake(record: logging.LogRecord) -> bool:
+    """aiohttp logs a traceback for each request that is not HTTP, as from a gRPC client on the wrong port."""
+    return not (record.exc_info and type(record.exc_info[1]).__module__ == "aiohttp.http_exceptions")
 
 
 def _exit(status: int) -> NoReturn:

@@ -46,7 +46,7 @@ async def serving_grpc(
     try:
         port = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
     except RuntimeError:
-        raise InvalidInput(f"can't listen on {address}: it is in use or not this host's, or a key is bad") from None
+        raise InvalidInput(f"can't listen on {address}: it is in use, or not this host's") from None
     try:
         with anyio.CancelScope(shield=True):
             await server.start()

@@ -22,7 +22,8 @@ Session = aiohttp.ClientSession
 
 
 async def open_session(worker: Worker) -> Session:
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)  # Engines close idle connections at 5 s.
+    # No kept connections: llama-server closes one after each stream, and a POST sent on it just then would fail.
+    connector = aiohttp.TCPConnector(limit=0, force_close=True)
     return Session(
         connector=connector, timeout=aiohttp.ClientTimeout(sock_connect=5), cookie_jar=aiohttp.DummyCookieJar()
     )

@@ -44,6 +44,8 @@ async def test_ls_for_scripts_and_for_people(cluster, etcd):
     assert (await run("ls", "-w", "taint=zone=b", "--json", etcd=cluster.endpoints)).json["workers"] == []
     async with served(cluster.endpoints) as serving:
         assert (await run("ls", "--json", env={"ROLLBOOK_RELAY": serving.grpc})).json == listing
+        assert "--relay" in (await run("ls", "--etcd", serving.grpc, status=3)).err
+        assert "plain HTTP server" in (await run("ls", "--relay", serving.http, status=3)).err
 
 
 async def test_text_from_cards_cannot_drive_the_terminal(cluster, etcd):
@@ -58,7 +60,7 @@ async def test_explain_finds_a_worker_by_name_id_or_url(cluster, etcd):
         etcd, worker(1, "a.b.c") | worker(1, "x.y.z") | instance(2, "a.b.worker_kv_query_source_1") | card(2, "a.b.c")
     )
     async with registered(etcd, 7, labels={"rack": "r1"}) as me:
-        for text in (me.name, me.id.upper(), "http://worker-7:8000/", "worker-7:8000"):
+        for text in (me.name, me.id.upper(), me.id[:4], "http://worker-7:8000/", "worker-7:8000"):
             explained = (await run("explain", text, "--json", etcd=cluster.endpoints)).json
             assert (explained["name"], explained["routable"], explained["card"]["display_name"]) == (
                 me.name,
@@ -156,6 +158,7 @@ async def test_operator_commands(cluster, etcd):
         each["changed"] for each in (await ok("taint", "add", "-w", "model=llama", "b", "--json")).json["workers"]
     ] == [False, True]
     await ok("taint", "set", "2", "c")
+    assert "is the worker" in (await ok("taint", "add", "1", "x", "--scope", "prod", status=2)).err
     assert "own taint" in (await ok("taint", "remove", "1", "own", status=2)).err
     assert [each["taints"] for each in (await ok("ls", "--json")).json["workers"]] == [["b", "own"], ["c", "own"]]
     assert "doesn't report" in (await ok("drain", "1", "--reason", "fan", status=5)).out

@@ -1,7 +1,7 @@
 import pytest
 
 from rollbook.discovery import InvalidInput
-from rollbook.discovery.sidecar import read_card_file, read_config_file
+from rollbook.discovery.sidecar import WorkerSpec, read_card_file, read_config_file
 
 FILES = {
     "toml": 'endpoint = "prod.llama.generate"\n[card.runtime_config]\nmax_num_seqs = 8\n'
@@ -59,3 +59,15 @@ def test_a_card_file_takes_either_name(tmp_path):
     for field in ("name", "display_name"):
         (path := tmp_path / "card.toml").write_text(f'{field} = "llama"')
         assert read_card_file(path) == {"display_name": "llama"}
+
+
+def test_a_context_length_overrides_the_engines_in_both_places():
+    told = {"display_name": "m", "context_length": 8, "runtime_config": {"context_length": 8}}
+    card = WorkerSpec(card={"context_length": 100}).card_from(told)
+    assert card.context_length == card.runtime_config.context_length == 100
+
+
+def test_one_url_cannot_stand_for_several_workers(tmp_path):
+    (path := tmp_path / "workers.toml").write_text(FILES["toml"])
+    with pytest.raises(InvalidInput, match="one url"):
+        read_config_file(path, {"url": "http://c:1"})

@@ -231,3 +231,14 @@ async def test_closing_waits_for_work_up_to_its_deadline(finishes):
     assert outcome == [0 if finishes else "closed"] and len(rig.made) == 2
     with pytest.raises(Closed):
         pooled.pick()
+
+
+async def test_a_broken_factory_is_the_cause_of_no_match():
+    async def broken(_):
+        raise AttributeError("ClientSesion")
+
+    async with Rig(worker(1)).pool(broken, ready=0) as pooled:
+        with pytest.raises(NoMatch, match="AttributeError") as refusal:
+            async with pooled.acquire():
+                pass
+    assert str(refusal.value.__cause__) == "ClientSesion"

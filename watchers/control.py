@@ -114,6 +114,8 @@ async def drain(
     if failed := next((outcome for outcome in outcomes if outcome.error), None):
         raise RollbookError(f"{failed.worker} could not be cordoned: {failed.error}")
     if target.get("dry_run"):
+        for outcome in outcomes:
+            progress(Draining(outcome.worker, "unknown"))
         return [Draining(outcome.worker, "unknown") for outcome in outcomes]
     known: dict[str, Draining] = {}
 
@@ -177,7 +179,9 @@ def _choose(snapshot: Snapshot, worker: str | None, target: Target) -> list[Verd
         )
     ]
     if not chosen:
-        raise UnknownWorker(f"no worker in {'.'.join(scope) or 'the fleet'} matches {where}")
+        raise UnknownWorker(
+            f"{'.'.join(scope) or 'the fleet'} has no worker" + (f" that matches {where}" if where.narrows else "")
+        )
     return sorted(chosen, key=lambda verdict: verdict.name)
 
 

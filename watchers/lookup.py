@@ -11,7 +11,7 @@ _MOST_NAMED = 5
 
 
 def find(snapshot: Snapshot, text: str) -> Verdict:
-    """By name, or by an id or URL that is unambiguous."""
+    """By name, or by an id or URL that is unambiguous. A long id's first four digits or more will do."""
     if verdict := snapshot.get(text):
         return verdict
     text = text.strip()
@@ -22,6 +22,9 @@ def find(snapshot: Snapshot, text: str) -> Verdict:
         if (verdict.name.endswith(tail) and verdict.name.count("/") == 1)
         or (url and url in (verdict.url, verdict.url.partition("://")[2]))
     ]
+    if not found and re.fullmatch("/[0-9a-f]{4,}", tail):
+        long_id = re.compile(f"[^/]*(?={tail})/[0-9a-f]{{12,}}")
+        found = [verdict for verdict in snapshot.verdicts() if long_id.fullmatch(verdict.name)]
     # A Dynamo worker's helper endpoints share its id.
     found = [each for each in found if not (isinstance(each, Exclusion) and each.state == "helper")] or found
     if not found:

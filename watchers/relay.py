@@ -144,6 +144,8 @@ def _interpret(address: str, error: grpc.aio.AioRpcError) -> RollbookError:
         return AccessDenied(f"the relay at {address} refused: {details}; check ROLLBOOK_TOKEN")
     if error.code() is grpc.StatusCode.INVALID_ARGUMENT:
         return InvalidInput(details)
+    if "http1.x server" in details:
+        return Unreachable(f"{address} is a plain HTTP server; a relay is the --grpc address of `rollbook serve`")
     if "Connection refused" in details:
         return Unreachable(f"the relay at {address} refused the connection")
     return Unreachable(f"the relay at {address} failed: {details}")

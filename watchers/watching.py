@@ -1,12 +1,13 @@
 """`watch`, and the handle that readers follow a fleet through."""
 
 import asyncio
+import inspect
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from msgspec.structs import replace
 
-from rollbook.discovery.errors import Closed
+from rollbook.discovery.errors import Closed, InvalidInput
 from rollbook.discovery.etcd import Etcd
 from rollbook.discovery.keys import parse_scope
 from rollbook.discovery.tasks import Latest
@@ -46,6 +47,8 @@ class Watch:
         Raises `TimeoutError` after `timeout` seconds, and `Closed` if the watch ends first.
         """
         self._check()
+        if inspect.iscoroutinefunction(condition):
+            raise InvalidInput("a condition must be a plain function; an async one would always count as met")
         async with asyncio.timeout(timeout):
             while not condition(snapshot := self._latest.value):
                 if snapshot.status == "closed":
@@ -71,6 +74,8 @@ async def watch(source: Etcd | Relay, scope: str | None = None, where: Selector 
     The block is entered once the first complete list is in. With `where`, only matching workers are
     seen, and only they wake a reader.
     """
+    if not (isinstance(source, Etcd | Relay) and isinstance(scope, str | None) and isinstance(where, Selector)):
+        raise TypeError("watch takes an open connection, then a scope as text, then a Selector")
     source.check()
     parts = parse_scope(scope)
     async with AsyncExitStack() as stack:

@@ -42,6 +42,8 @@ _MEANINGS: tuple[tuple[str, type[EtcdError], str], ...] = (
     ),
     ("wrong_version_number", AccessDenied, "does not speak TLS"),
     ("empty address list|security connector", AccessDenied, "can't be dialled with this certificate and key"),
+    ("method not found|unknown service", Unreachable, "is not etcd; if it is `rollbook serve`, use --relay"),
+    ("http1.x server", Unreachable, "is not etcd, but a plain HTTP server"),
     ("connection refused", Unreachable, "refused the connection"),
     ("resolv|dns", Unreachable, "has a host name that doesn't resolve"),
     ("no leader", Unreachable, "has no leader; its cluster lacks a quorum"),

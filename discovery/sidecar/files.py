@@ -28,8 +28,9 @@ def read_table(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise InvalidInput("the file is nested too deeply") from None
     except (ValueError, yaml.YAMLError) as error:
+        lines = str(error).replace('in "<unicode string>",', "at").splitlines()
         # YAML's errors quote the file in indented lines, which could hold a secret.
-        raise InvalidInput(" ".join(line.strip() for line in str(error).splitlines() if line[:4].strip())) from None
+        raise InvalidInput(" ".join(line.strip() for line in lines if line[:4].strip())) from None
     if not isinstance(document, dict):
         raise InvalidInput("the file must hold a table of fields")
     return document

@@ -76,7 +76,8 @@ class Monitor:
     async def _ask(self) -> Facts:
         with anyio.move_on_after(self._spec.hang_timeout):
             return await self._probe.facts()
-        raise NotReady("hung", f"it has not answered for {self._spec.hang_timeout:g} s")
+        hint = "; does it speak TLS?" if self._spec.url.startswith("https") and not self.facts.card else ""
+        raise NotReady("hung", f"it has not answered for {self._spec.hang_timeout:g} s{hint}")
 
     def _take(self, facts: Facts) -> None:
         before, now = self.facts, anyio.current_time()

@@ -101,7 +101,8 @@ async def _run_worker(
         await _until_stopped(monitor, child, spec, stops)
         if child:
             status = await child.stop(spec.stop_timeout)
-            monitor.observe("dead", f"the engine exited with status {status}")
+            monitor.standing = Standing("gone", f"the engine exited with status {status}", stopping=True)
+            log.info("%s is gone: %s", me.name, monitor.standing.reason)
             with anyio.move_on_after(SETTLE):
                 await me.update(state="gone", reason=monitor.standing.reason)
     return status

@@ -1,8 +1,9 @@
 """What a user tells the sidecar, by flags or in a file."""
 
 import difflib
+import re
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -48,6 +49,11 @@ class WorkerSpec(Struct, frozen=True, kw_only=True):
     def card_from(self, told: Fields) -> ModelCard | None:
         """What the engine told, overridden by what the user gave. None while no name is known."""
         fields = merged(told, self.card)
+        # A card has its context length in two places, and readers prefer the runtime config's.
+        if "context_length" in self.card and "context_length" in told.get("runtime_config", ()):
+            fields = merged(
+                merged(fields, {"runtime_config": {"context_length": self.card["context_length"]}}), self.card
+            )
         if self.model:
             fields["display_name"] = self.model
         if self.role:
@@ -99,6 +105,8 @@ def read_config_file(path: Path, overrides: Fields | None = None) -> list[Worker
         listed = _convert(shared.pop("workers", [{}]), list[Fields])
         if not 1 <= len(listed) <= MAX_WORKERS:
             raise InvalidInput(f"`workers` must list 1 to {MAX_WORKERS} workers")
+        if len(listed) > 1 and (single := (overrides or {}).keys() & {"url", "advertise", "id", "command"}):
+            raise InvalidInput(f"it lists {len(listed)} workers, so one {min(single)} can't be given for all")
         specs = []
         for number, fields in enumerate(listed, 1):
             where = f"{path}, worker {number}" if len(listed) > 1 else where
@@ -125,6 +133,10 @@ def _refuse_unknown(fields: object, record: type[Struct], path: str = "") -> Non
         if name not in known:
             if record is ModelCard and name in RuntimeConfig.__struct_fields__:
                 raise InvalidInput(f"the field {name!r} belongs under runtime_config")
+            if record is ModelCard and name in WorkerSpec.__struct_fields__:
+                raise InvalidInput(f"{name!r} is not a card's field; it is a flag, or belongs outside `card`")
+            if record is WorkerSpec and name in Membership.__struct_fields__[1:]:
+                raise InvalidInput(f"the field {name!r} belongs under group")
             hint = "".join(f"; did you mean {near!r}?" for near in difflib.get_close_matches(str(name), known, 1))
             raise InvalidInput(f"unknown field {path + str(name)!r}{hint}")
 
@@ -133,4 +145,9 @@ def _convert(value: object, kind: type[T]) -> T:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        raise InvalidInput(str(error).replace("$.", "")) from None
+        message = str(error).replace("$.", "")
+        if re.match(r"Expected `str[^`]*`, got `(int|float|bool)`", message):
+            message += "; put it in quotes"
+        elif re.match(r"Invalid enum value .*`(role|worker_type)`", message):
+            message += f"; the roles are {', '.join(get_args(Role))}"
+        raise InvalidInput(message) from None

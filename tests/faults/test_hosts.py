@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import socket
 import sys
 import tracemalloc
 
@@ -132,11 +133,18 @@ async def test_use_from_another_loop_is_an_error(etcd):
         assert fleet.current.status == "live"
 
 
-async def test_proxy_variables_host_names_and_ipv6(version, cluster):
+async def test_proxy_variables_and_host_names(cluster):
     with Wire(cluster.endpoints) as proxy:
         env = dict.fromkeys(("http_proxy", "https_proxy", "grpc_proxy"), f"http://{proxy.address}") | {"no_proxy": ""}
         await run("ls", etcd="http://" + cluster.endpoints.replace("127.0.0.1", "localhost") + "/", env=env)
         assert proxy.accepted == 0
+
+
+async def test_ipv6(version):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
     with Cluster(version, host="[::1]") as on_ipv6:
         await run("ls", etcd=on_ipv6.endpoints)
 

@@ -82,6 +82,7 @@ async def test_real_workers_appear_in_the_watch_in_ls_and_through_grpcurl(cluste
             await everywhere(pair)
 
             assert "rollbook.v1.Discovery" in await grpcurl(serving.grpc, "list")
+            assert "rpc Watch" in await grpcurl(serving.grpc, "describe", "rollbook.v1.Discovery.Watch")
             assert '"SERVING"' in await grpcurl(serving.grpc, "grpc.health.v1.Health/Check")
             assert "demo/Model-X" in await grpcurl(
                 serving.grpc, "rollbook.v1.Discovery/Explain", data={"worker": min(pair)}

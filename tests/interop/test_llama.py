@@ -81,7 +81,8 @@ class Load:
             try:
                 async with session.post(url, json=chat(150)) as response:
                     worker = response.headers.get("X-Worker")
-                    assert response.status == 200 and await is_whole(response), await response.text()
+                    assert response.status == 200, await response.text()
+                    assert await is_whole(response)
                 self.served[worker] += 1
             except (aiohttp.ClientError, AssertionError) as error:
                 self.failed.append((worker, repr(error)))
@@ -138,5 +139,5 @@ async def test_the_gateway_loses_no_request_to_a_rolling_restart_or_a_wipe(clust
                 os.kill(children(sidecars[0].pid)[0], signal.SIGKILL)
                 assert await sidecars[0].exits() == 128 + signal.SIGKILL
                 await load.reaches(2)
-            assert len(load.failed) <= 6 and {worker for worker, _ in load.failed} <= {ids[llamas[0].url]}
+            assert len(load.failed) <= 6 and {worker for worker, _ in load.failed} <= {ids[llamas[0].url]}, load.failed
             print(f"{load.served.total()} requests were served, and {len(load.failed)} failed")

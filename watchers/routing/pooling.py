@@ -127,15 +127,18 @@ class Pool(Generic[C]):
 
     def _nothing_for(self, where: Selector) -> NoMatch:
         if slots := self._matching(where):
-            cause = f"the factory raised {slots[0].failure}" if slots[0].failure else "it is still being made"
-            return NoMatch(f"{len(slots)} matching workers have no client; for {slots[0].worker.name}, {cause}")
+            name, failure = slots[0].worker.name, slots[0].failure
+            cause = f"the factory raised {type(failure).__name__}" if failure else "it is still being made"
+            error = NoMatch(f"{len(slots)} matching workers have no client; for {name}, {cause}")
+            error.__cause__ = failure
+            return error
         return no_match(self._seen, self._where, where)
 
     async def _wait(
         self, where: Selector, key: str | bytes | None, strategy: Strategy, timeout: float | None
     ) -> Slot[C]:
         with anyio.move_on_after(CONNECT_WAIT if timeout is None else timeout):
-            while timeout is not None or self._matching(where):
+            while timeout is not None or any(not each.failure for each in self._matching(where)):
                 await self._changed.changed()
                 if slot := self._pick(where, key, strategy):
                     return slot
@@ -191,7 +194,7 @@ class Pool(Generic[C]):
 
     async def _start_slots(self, tasks: TaskGroup, clients: Clients[C]) -> None:
         async def live(slot: Slot[C]) -> None:
-            await slot.live(clients, self._offer)
+            await slot.live(clients, self._offer, partial(self._changed.set, None))
             self._retired[slot.worker.name].discard(slot)
             if not self._retired[slot.worker.name]:
                 del self._retired[slot.worker.name]

@@ -46,7 +46,8 @@ def no_match(snapshot: Snapshot, *conditions: Selector) -> NoMatch:
     if unroutable:
         causes.append(f"not routable: {_some(unroutable)}")
     wanted = " ".join(str(where) for where in conditions if where.narrows)
-    return NoMatch(f"no worker{wanted and f' matches {wanted}'}: {'; '.join(causes) or 'none is routable'}")
+    why = "; ".join(causes) or "none is routable in this scope"
+    return NoMatch(f"no worker matches {wanted}: {why}" if wanted else f"no worker can be used: {why}")
 
 
 def _some(names: Iterable[str]) -> str:

@@ -46,7 +46,7 @@ class Slot(Generic[C]):
         self.reported = 0.0
         self.tickets: set[Ticket[C]] = set()
         self.made: list[C] = []
-        self.failure = ""
+        self.failure: Exception | None = None
         """The factory's last error."""
         self.retired = False
         self._making = anyio.CancelScope()
@@ -76,11 +76,11 @@ class Slot(Generic[C]):
             if deadline < ticket.scope.deadline:
                 ticket.error, ticket.scope.deadline = error(), deadline
 
-    async def live(self, clients: Clients[C], ready: Callable[["Slot[C]"], None]) -> None:
+    async def live(self, clients: Clients[C], ready: Callable[["Slot[C]"], None], failed: Callable[[], None]) -> None:
         """Make the client, keep it until the slot is retired and idle, and close it once."""
         try:
             with self._making:
-                await self._make(clients)
+                await self._make(clients, failed)
                 if not self.retired:
                     ready(self)
             await self._idle.until(lambda _: self.retired and not self.tickets)
@@ -89,7 +89,7 @@ class Slot(Generic[C]):
                 for client in self.made:
                     await clients.close(client)
 
-    async def _make(self, clients: Clients[C]) -> None:
+    async def _make(self, clients: Clients[C], failed: Callable[[], None]) -> None:
         backoff = Backoff(0.1, 10)
         while not self.retired:
             try:
@@ -97,8 +97,9 @@ class Slot(Generic[C]):
                 return
             except Exception as error:
                 # Only the type: the factory's own message could hold its credentials.
-                if self.failure != (failure := type(error).__name__):
-                    log.warning("no client for %s yet: the factory raised %s", self.worker.name, failure)
+                if type(self.failure) is not type(error):
+                    log.warning("no client for %s yet: the factory raised %s", self.worker.name, type(error).__name__)
                     log.debug("the factory's error", exc_info=True)
-                self.failure = failure
+                self.failure = error
+                failed()
             await backoff.pause()

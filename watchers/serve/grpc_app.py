@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import grpc
-from google.protobuf import message_factory, text_format
+from google.protobuf import descriptor_pool, message_factory, text_format
 from google.protobuf.message import Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
@@ -39,6 +39,17 @@ _CODES: tuple[tuple[type[errors.RollbookError], grpc.StatusCode], ...] = (
 )
 
 
+class _Symbols:
+    """protobuf's own pool, which doesn't find a method by its full name as `grpcurl describe` asks for it."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(descriptor_pool.Default(), name)
+
+    def FindFileContainingSymbol(self, symbol: str) -> Any:
+        is_method = symbol.rpartition(".")[0] == SERVICE
+        return descriptor_pool.Default().FindFileContainingSymbol(SERVICE if is_method else symbol)
+
+
 class GrpcApp:
     def __init__(self, hub: Hub, access: Access) -> None:
         self.server = grpc_server(
@@ -69,7 +80,10 @@ class GrpcApp:
         }
         self.server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
-        reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self.server)
+        symbols: Any = _Symbols()
+        reflection.enable_server_reflection(
+            [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self.server, symbols
+        )
 
     async def report_health(self) -> None:
         """A stale server is still serving: its view is the best that there is."""
@@ -87,7 +101,8 @@ class GrpcApp:
             except errors.RollbookError as error:
                 if changes:
                     log.warning("%s by %s failed: %r", name, _caller(context), str(error))
-                await context.abort(next(code for kind, code in _CODES if isinstance(error, kind)), str(error)[:1000])
+                details = str(error)[:1000] + ("; to go ahead, set force" if isinstance(error, WouldEmpty) else "")
+                await context.abort(next(code for kind, code in _CODES if isinstance(error, kind)), details)
                 raise
 
         described = pb.DESCRIPTOR.services_by_name["Discovery"].methods_by_name[name]
