@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Literal, NamedTuple
 
 from rollbook.discovery.errors import AccessDenied, Compacted, EtcdError
 from rollbook.discovery.etcd import Link, Settings
 from rollbook.discovery.etcd import etcd_pb2 as pb
+from rollbook.discovery.etcd.failures import Forbidden
 from rollbook.discovery.etcd.link import PING_TIMEOUT, Token
 from rollbook.discovery.etcd.ops import Span
 from rollbook.discovery.keys import Keyspace
@@ -35,32 +37,46 @@ class Finding(NamedTuple):
     advice: str = ""
 
 
+Status = pb.StatusReply | EtcdError | None
+"""None for a member that has a quorum, and shows its status only to root."""
+
+
 async def diagnose(settings: Settings) -> list[Finding]:
     token = Token()
     links = [Link(address, settings, token) for address in settings.addresses]
     try:
-        statuses: dict[Link, pb.StatusReply | EtcdError] = {}
+        statuses: dict[Link, Status] = {}
         await gather(partial(_ask_status, link, statuses) for link in links)
         findings = [_endpoint(link, statuses[link]) for link in links]
-        answering = {link: status for link, status in statuses.items() if isinstance(status, pb.StatusReply)}
-        findings += _cluster(list(answering.values()))
-        if link := next((link for link, status in answering.items() if status.leader), None):
+        well = [link for link, finding in zip(links, findings, strict=True) if finding.level == "ok"]
+        findings += _cluster([status for status in statuses.values() if isinstance(status, pb.StatusReply)])
+        if None in statuses.values():
+            findings.append(_needs_root("version and size"))
+        if well:
             try:
-                async for finding in _inspect(link, settings, len(answering)):
+                async for finding in _inspect(well[0], settings, len(well)):
                     findings.append(finding)
             except EtcdError as error:
-                findings.append(_failure("credentials" if isinstance(error, AccessDenied) else "quorum", error))
+                findings.append(_failure("quorum", error))
         return findings
     finally:
         for link in links:
             await link.close()
 
 
-async def _ask_status(link: Link, statuses: dict[Link, pb.StatusReply | EtcdError]) -> None:
+async def _ask_status(link: Link, statuses: dict[Link, Status]) -> None:
     try:
-        statuses[link] = await link.call("Maintenance/Status", pb.Empty(), pb.StatusReply, PING_TIMEOUT)
+        statuses[link] = None
+        with suppress(Forbidden):
+            statuses[link] = await link.call("Maintenance/Status", pb.Empty(), pb.StatusReply, PING_TIMEOUT)
+        if statuses[link] is None:
+            await link.reach()
     except EtcdError as error:
         statuses[link] = error
+
+
+def _needs_root(what: str) -> Finding:
+    return Finding("warning", "credentials", f"this etcd shows its {what} only to root", "run doctor as root to check")
 
 
 def _failure(check: str, error: EtcdError) -> Finding:
@@ -71,9 +87,11 @@ def _failure(check: str, error: EtcdError) -> Finding:
     return Finding("error", check, str(error), "start that member, or correct ETCD_ENDPOINTS")
 
 
-def _endpoint(link: Link, status: pb.StatusReply | EtcdError) -> Finding:
+def _endpoint(link: Link, status: Status) -> Finding:
     if isinstance(status, EtcdError):
         return _failure("endpoint", status)
+    if status is None:
+        return Finding("ok", "endpoint", f"{link.address} answers")
     if not status.leader:
         return Finding("error", "quorum", f"{link.address} has no leader", "bring back a majority of the members")
     return Finding("ok", "endpoint", f"{link.address} answers, with etcd {status.version}")
@@ -114,22 +132,28 @@ async def _inspect(link: Link, settings: Settings, answering: int) -> AsyncItera
     revision = await link.revision(readable.start)
     await link.range(Span(*keys.everything), limit=1, keys_only=True)
     yield Finding("ok", "credentials", "the records can be read")
-    members = (await link.call("Cluster/MemberList", pb.Empty(), pb.MembersReply)).members
-    voters = sum(not member.is_learner for member in members)
-    if voters < 3:
-        yield Finding(
-            "warning", "quorum", f"a cluster of {voters} survives no failure", "run three members in production"
-        )
-    elif answering < voters:
-        yield Finding(
-            "warning", "quorum", f"{answering} of {voters} members were reached", "list all in ETCD_ENDPOINTS"
-        )
-    else:
-        yield Finding("ok", "quorum", f"all {voters} members answer")
-    yield await _alarms(link)
+    for what, check in (("members", partial(_quorum, link, answering)), ("alarms", partial(_alarms, link))):
+        try:
+            yield await check()
+        except Forbidden:
+            yield _needs_root(what)
     yield await _compaction(link, readable, revision)
     for finding in await _records(link, keys):
         yield finding
+
+
+async def _quorum(link: Link, answering: int) -> Finding:
+    members = (await link.call("Cluster/MemberList", pb.Empty(), pb.MembersReply)).members
+    voters = sum(not member.is_learner for member in members)
+    if voters < 3:
+        return Finding(
+            "warning", "quorum", f"a cluster of {voters} survives no failure", "run three members in production"
+        )
+    if answering < voters:
+        return Finding(
+            "warning", "quorum", f"{answering} of {voters} members were reached", "list all in ETCD_ENDPOINTS"
+        )
+    return Finding("ok", "quorum", f"all {voters} members answer")
 
 
 async def _alarms(link: Link) -> Finding:
