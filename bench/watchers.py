@@ -56,9 +56,7 @@ async def subject(script, *arguments, python=sys.executable, env=None):
 
 def watcher(kind, endpoints, size, subscriptions=1, relay=""):
     if kind == "dynamo":
-        return subject(
-            "watch_dynamo.py", size, python=dynamo_python(), env=dynamo_env(endpoints) | {"DYN_LOG": "error"}
-        )
+        return subject("watch_dynamo.py", size, python=dynamo_python(), env=dynamo_env(endpoints) | {"DYN_LOG": "off"})
     script = "watch_floor.py" if kind == "floor" else "watch_rollbook.py"
     return subject(script, size, kind, subscriptions, env={"ETCD_ENDPOINTS": endpoints, "RELAY": relay})
 
