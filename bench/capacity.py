@@ -31,7 +31,9 @@ async def run():
                 show(f"{title}: etcd's CPU", await idle_percent(pid), "% of a core")
                 show(f"{title}: etcd's memory", resident_mib(pid), "MiB")
                 await crowd.tell("")
-                show(f"{title}: leases lost, and reconnects", (await crowd.event("answer"))["troubles"], "", at_most(0))
+                troubles = await crowd.event("answer")
+                show(f"{title}: leases lost", troubles["lost"], "", at_most(0))
+                show(f"{title}: reconnects", troubles["reconnecting"], "")
     for watchers in (100, 1000):
         async with stocked(fleet(100)) as (cluster, etcd):
             pid, title = cluster.members[0].process.pid, f"{watchers:,} direct watchers"

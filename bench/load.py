@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import statistics
 import time
 from functools import partial
 
@@ -45,20 +46,25 @@ def through_the_join():
 
 
 async def burst():
-    updates = iter([card(step % 2000, taints=[f"step={step}"]) for step in range(20_000)])
+    """64 writers at once. Two cores hold them, etcd and the watcher, so the floor lags too."""
 
-    async def writer():
-        for update in updates:
-            await write(etcd, update)
+    async def lag(kind):
+        updates = iter([card(step % 2000, taints=[f"step={time.time()}"]) for step in range(20_000)])
 
-    async with stocked(fleet(2000)) as (cluster, etcd), watcher("async", cluster.endpoints, 2000) as watching:
-        await watching.event("started")
-        await watching.event("synced")
-        armed, sent, seen = await until_seen(etcd, watching, lambda: gather([writer] * 64))
-        rate = 20_000 / (sent - armed["at"])
-        show(
-            f"Lag at the end of a burst of {rate:,.0f} updates a second", (seen["at"] - sent) * 1e3, "ms", at_most(100)
-        )
+        async def writer():
+            for update in updates:
+                await write(etcd, update)
+
+        async with watcher(kind, cluster.endpoints, 2000) as watching:
+            await watching.event("started")
+            await watching.event("synced")
+            armed, sent, seen = await until_seen(etcd, watching, lambda: gather([writer] * 64))
+        return (seen["at"] - sent) * 1e3, 20_000 / (sent - armed["at"])
+
+    async with stocked(fleet(2000)) as (cluster, etcd):
+        rounds = [(*await lag("async"), *await lag("floor")) for _ in range(5)]
+    ours, rate, floor, _ = map(statistics.median, zip(*rounds, strict=True))
+    show(f"Lag at the end of a burst of {rate:,.0f} updates a second", ours, "ms", at_most(100), floor=floor)
 
 
 async def relist():

@@ -64,6 +64,6 @@ def plot(results, path):
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "25" else "")
         axes.grid(alpha=0.3)
-    figure.axes[0].legend()
+    figure.axes[2].legend()
     path.parent.mkdir(exist_ok=True)
     figure.savefig(path, metadata={"Date": None})

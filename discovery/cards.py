@@ -74,8 +74,8 @@ class DisaggregatedEndpoint(Struct, frozen=True, gc=False):
     bootstrap_port: U16 | None = None
 
 
-class RuntimeConfig(Struct, frozen=True, kw_only=True):
-    """What a running worker can take, and where it stands. Change one with `msgspec.structs.replace`."""
+class ConfigFields(Struct, frozen=True, kw_only=True):
+    """A runtime config's fields and rules. Readers check cards with this alone, which runs no Python to decode."""
 
     total_kv_blocks: U64 | None = None
     max_num_seqs: U64 | None = None
@@ -108,12 +108,6 @@ class RuntimeConfig(Struct, frozen=True, kw_only=True):
     kv_transfer_preferred_weight: float | None = None
     disaggregated_endpoint: DisaggregatedEndpoint | None = None
 
-    def __post_init__(self) -> None:
-        if type(self.taints) in (set, list, tuple):
-            force_setattr(self, "taints", frozenset(self.taints))
-        if self.topology_domains is not NOTHING or self.runtime_data is not NOTHING:
-            freeze(self, "topology_domains", "runtime_data")
-
     def check(self) -> None:
         """The rules beyond types that Dynamo's readers apply."""
         start, size = self.data_parallel_start_rank, self.data_parallel_size
@@ -125,11 +119,21 @@ class RuntimeConfig(Struct, frozen=True, kw_only=True):
             raise InvalidInput("total_kv_blocks, max_num_seqs or max_num_batched_tokens overflows 64 bits")
 
 
-class ModelCard(Struct, frozen=True, kw_only=True):
-    """What a worker serves. Only `name` is needed. Change one with `msgspec.structs.replace`."""
+class RuntimeConfig(ConfigFields, frozen=True, kw_only=True):
+    """What a running worker can take, and where it stands. Change one with `msgspec.structs.replace`."""
+
+    def __post_init__(self) -> None:
+        if type(self.taints) in (set, list, tuple):
+            force_setattr(self, "taints", frozenset(self.taints))
+        if self.topology_domains is not NOTHING or self.runtime_data is not NOTHING:
+            freeze(self, "topology_domains", "runtime_data")
+
+
+class CardFields(Struct, frozen=True, kw_only=True):
+    """A model card's fields and rules."""
 
     name: str = field(name="display_name")
-    runtime_config: RuntimeConfig = RuntimeConfig()
+    runtime_config: ConfigFields = ConfigFields()
     aliases: Sequence[str] = ()
     worker_type: Role | None = "aggregated"
     needs: Sequence[Sequence[Role]] = ()
@@ -156,16 +160,22 @@ class ModelCard(Struct, frozen=True, kw_only=True):
     router_config: Mapping[str, Any] | None = None
     indexer_identity: Mapping[str, Any] | None = None
 
+    def check(self) -> None:
+        """The rules beyond types that Dynamo's readers apply."""
+        self.runtime_config.check()
+        _check_spelling(self.slug, self.model_type)
+
+
+class ModelCard(CardFields, frozen=True, kw_only=True):
+    """What a worker serves. Only `name` is needed. Change one with `msgspec.structs.replace`."""
+
+    runtime_config: RuntimeConfig = RuntimeConfig()
+
     def __post_init__(self) -> None:
         if type(self.aliases) is list:
             force_setattr(self, "aliases", tuple(self.aliases))
         if type(self.needs) is list:
             force_setattr(self, "needs", tuple(map(tuple, self.needs)))
-
-    def check(self) -> None:
-        """The rules beyond types that Dynamo's readers apply."""
-        self.runtime_config.check()
-        _check_spelling(self.slug, self.model_type)
 
 
 @lru_cache(maxsize=256)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from .errors import InvalidInput
@@ -70,10 +71,7 @@ class Keyspace:
 
     def scopes(self, key: bytes) -> list[Scope]:
         """Every scope whose list would hold the key."""
-        parts = key[len(self.prefix) :].decode("latin-1").split("/", 5)
-        if len(parts) < 3 or parts[1] not in KINDS:
-            return []
-        return _prefixes(tuple(parts[2:-1]))
+        return _scopes_of_folder(key[len(self.prefix) : key.rfind(b"/")])
 
     def parse(self, key: bytes) -> tuple[str, str, str | None] | None:
         """The kind, worker's name and adapter suffix of a well-formed key."""
@@ -94,6 +92,12 @@ def scopes_of(name: str) -> list[Scope]:
     """Every scope that holds a worker's name, or a printable key."""
     parts = name.split("/")
     return _prefixes(tuple(parts[0].rsplit(".", 2) if len(parts) == 2 else parts[2:-1][:3]))
+
+
+@lru_cache(maxsize=4096)
+def _scopes_of_folder(folder: bytes) -> list[Scope]:
+    parts = folder.decode("latin-1").split("/")
+    return _prefixes(tuple(parts[2:5])) if len(parts) > 1 and parts[1] in KINDS else []
 
 
 def _prefixes(path: Scope) -> list[Scope]:

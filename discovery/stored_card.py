@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from .cards import U32, ModelCard, ModelInput, Role, slugify
+from .cards import U32, CardFields, ModelCard, ModelInput, Role, slugify
 from .errors import InvalidInput
 
 T = TypeVar("T")
@@ -17,7 +17,7 @@ T = TypeVar("T")
 MAX_NESTING = 120
 
 
-class _Complete(ModelCard, frozen=True, kw_only=True):
+class _Complete(CardFields, frozen=True, kw_only=True):
     """A card with every field that Dynamo requires of a stored one."""
 
     slug: str
@@ -28,6 +28,11 @@ class _Complete(ModelCard, frozen=True, kw_only=True):
     worker_type: Role | None = None
 
 
+class _Parsed(ModelCard, frozen=True, kw_only=True):
+    worker_type: Role | None = None  # A stored card without one is from before roles existed.
+
+
+_parsed = msgspec.json.Decoder(_Parsed)
 _complete = msgspec.json.Decoder(_Complete)
 _anything = msgspec.json.Decoder()
 _fields = msgspec.json.Decoder(dict[str, Raw])
@@ -83,16 +88,16 @@ def read_card(json: bytes) -> StoredCard:
     return StoredCard(
         json,
         sys.intern(card.name),
-        shared(card.aliases),
+        shared(tuple(card.aliases)) if card.aliases else (),
         card.worker_type,
-        shared(card.runtime_config.taints),
+        shared(frozenset(card.runtime_config.taints)),
         sys.intern(card.lora.name) if card.lora else None,
     )
 
 
 @lru_cache(maxsize=4096)
 def parse_card(json: bytes) -> ModelCard:
-    return ModelCard(**msgspec.structs.asdict(_complete.decode(json)))
+    return ModelCard(**msgspec.structs.asdict(_parsed.decode(json)))
 
 
 @lru_cache(maxsize=1024)

@@ -72,7 +72,7 @@ class View:
             if new is not None:
                 puts.setdefault(type(new), {})[name] = new
         for kind, some in puts.items():
-            tries[kind] = tries[kind].update(some)
+            tries[kind] = tries[kind].update(some) if len(some) > 1 else tries[kind].insert(*some.popitem())
 
     def publish(self, revision: int, status: Status = "live", error: str = "") -> None:
         current = self.current

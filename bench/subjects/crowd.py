@@ -31,7 +31,7 @@ async def main():
         async for line in requests():
             for fleet in members if line else ():
                 await fleet.wait_for(lambda snapshot, revision=int(line): snapshot.revision >= revision)
-            report("answer", troubles=len(troubles))
+            report("answer", **{word: sum(word in each.msg for each in troubles) for word in ("lost", "reconnecting")})
 
 
 asyncio.run(main())
