@@ -110,16 +110,19 @@ with sync.connect(sys.argv[1]) as etcd, sync.register(etcd, "a.b.c", ModelCard(n
             me.set_taints({"child"})
         except RollbookError as error:
             print(error, flush=True)
-        sys.exit(0)  # Through both blocks, which are the parent's.
-    print("child:", os.waitpid(child, 0)[1])
-    with sync.watch(etcd) as fleet:
-        print("parent:", me.set_taints({"parent"}), len(fleet.current.workers))
+    else:
+        os.waitpid(child, 0)
+        with sync.watch(etcd) as fleet:
+            print("parent:", me.set_taints({"parent"}), len(fleet.current.workers))
+if child == 0:  # It has left both blocks, which are the parent's.
+    print("child: left", flush=True)
+    os._exit(0)  # As multiprocessing does. gRPC's own clean-up can crash in a forked child.
 """
 
 
 async def test_use_after_a_fork_is_an_error_and_harms_no_parent(cluster):
     result = await finish(Process(sys.executable, "-c", FORKS, cluster.endpoints))
-    assert "before a fork" in result.out and "child: 0\nparent: True 1" in result.out
+    assert "before a fork" in result.out and "child: left\nparent: True 1" in result.out
 
 
 async def test_use_from_another_loop_is_an_error(etcd):
