@@ -1,6 +1,5 @@
 """The list of commands. Only the one that is run is imported, so that `--help` is quick."""
 
-import os
 import signal
 import sys
 from importlib import import_module
@@ -45,7 +44,6 @@ def _show_version(asked: bool) -> None:
 def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # So that Ctrl-C during the imports prints no traceback.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # We report its errors ourselves.
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,

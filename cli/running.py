@@ -12,6 +12,7 @@ from typing import Any, NoReturn, ParamSpec
 import anyio
 
 from rollbook.discovery.errors import EtcdError, InvalidInput, RollbookError, UnknownWorker
+from rollbook.discovery.rpc import default_grpc_variable
 from rollbook.discovery.tasks import Latest, background
 
 from .output import plain, warn
@@ -39,6 +40,7 @@ def command(
         @wraps(body)
         def run(*args: P.args, **kwargs: P.kwargs) -> None:
             _log_from(log)
+            default_grpc_variable("GRPC_VERBOSITY", "NONE")  # We report its errors ourselves.
             status = FAILED
             with exporting():
                 try:

@@ -14,6 +14,20 @@ from .errors import InvalidInput, RollbookError, Unreachable
 
 T = TypeVar("T")
 
+OWN_VARIABLES: set[str] = set()
+"""Those that we set for gRPC's sake, and that a launched engine should not inherit."""
+
+
+def default_grpc_variable(name: str, value: str) -> None:
+    """gRPC has no other way to take these. It reads them when the process opens its first channel."""
+    if name not in os.environ:
+        os.environ[name] = value
+        OWN_VARIABLES.add(name)
+
+
+# gRPC's fork handlers restart its threads in the child, which then often crashes, even if it never uses gRPC.
+default_grpc_variable("GRPC_ENABLE_FORK_SUPPORT", "0")
+
 _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     # Equal channels would otherwise share one dead socket, and its reconnect backoff of up to 120 s.

@@ -12,7 +12,7 @@ settings.load_profile("quick")
 
 # The developer's own settings must not reach the tests, or the programs that they start.
 for variable in list(os.environ):
-    if variable.startswith(("ETCD", "ROLLBOOK_", "OTEL_")) and variable != "ETCD_35_BINARY":
+    if variable.startswith(("ETCD", "ROLLBOOK_", "OTEL_", "GRPC_VERBOSITY")) and variable != "ETCD_35_BINARY":
         del os.environ[variable]
 
 

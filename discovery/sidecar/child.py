@@ -10,6 +10,7 @@ import anyio
 from anyio.abc import Process
 
 from ..errors import InvalidInput
+from ..rpc import OWN_VARIABLES
 
 # Its input ends when the sidecar does, even by SIGKILL, and it then kills the engine's process group.
 _GUARD = 'read -r _; kill -s KILL -- "-$0"'
@@ -44,7 +45,7 @@ class Child:
 @asynccontextmanager
 async def launch(command: Sequence[str], stop_timeout: float) -> AsyncIterator[Child]:
     """In a session of its own, so that Ctrl-C reaches only the sidecar, which drains first."""
-    env = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
+    env = {name: value for name, value in os.environ.items() if name not in {"NOTIFY_SOCKET", *OWN_VARIABLES}}
     with anyio.CancelScope(shield=True):
         try:
             process = await anyio.open_process(

@@ -116,7 +116,7 @@ with sync.connect(sys.argv[1]) as etcd, sync.register(etcd, "a.b.c", ModelCard(n
             print("parent:", me.set_taints({"parent"}), len(fleet.current.workers))
 if child == 0:  # It has left both blocks, which are the parent's.
     print("child: left", flush=True)
-    os._exit(0)  # As multiprocessing does. gRPC's own clean-up can crash in a forked child.
+    os._exit(0)  # As multiprocessing does.
 """
 
 
