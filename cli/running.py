@@ -13,7 +13,7 @@ import anyio
 
 from rollbook.discovery.errors import EtcdError, InvalidInput, RollbookError, UnknownWorker
 from rollbook.discovery.rpc import default_grpc_variable
-from rollbook.discovery.tasks import Latest, background
+from rollbook.discovery.tasks import Latest, background, first_error
 
 from .output import plain, warn
 from .telemetry import exporting
@@ -78,8 +78,7 @@ async def _until_signalled(body: Callable[[], Awaitable[int | None]], endless: b
 
 
 def _report(error: BaseException) -> int:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_error(error)
     warn(str(error))
     return next(status for kind, status in _STATUSES if isinstance(error, kind))
 

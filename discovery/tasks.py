@@ -47,6 +47,13 @@ async def task_group() -> AsyncIterator[TaskGroup]:
     raise lone  # Outside the handler, so that the group doesn't become its context.
 
 
+def first_error(error: BaseException) -> BaseException:
+    """The error itself, or the first one inside a group of any depth."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
 class Latest(Generic[T]):
     """One value that readers can wait on. A slow reader skips to the newest, and holds no queue."""
 

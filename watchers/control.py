@@ -114,9 +114,10 @@ async def drain(
     if failed := next((outcome for outcome in outcomes if outcome.error), None):
         raise RollbookError(f"{failed.worker} could not be cordoned: {failed.error}")
     if target.get("dry_run"):
-        for outcome in outcomes:
-            progress(Draining(outcome.worker, "unknown"))
-        return [Draining(outcome.worker, "unknown") for outcome in outcomes]
+        planned = [Draining(outcome.worker, "unknown") for outcome in outcomes]
+        for draining in planned:
+            progress(draining)
+        return planned
     known: dict[str, Draining] = {}
 
     def finished(snapshot: Snapshot) -> bool:

@@ -10,7 +10,7 @@ import anyio
 
 from ..errors import AccessDenied, Closed, Compacted, EtcdError, InvalidInput, Unreachable
 from ..rpc import Home, let_cancellations_land
-from ..tasks import Backoff, Latest, Services, background, open_services, running_shielded
+from ..tasks import Backoff, Latest, Services, background, first_error, open_services, running_shielded
 from ..telemetry import log
 from .link import Link, Token
 from .settings import Credentials, Settings
@@ -183,8 +183,7 @@ async def _raise_when_broken(link: Link) -> None:
 
 def _as_etcd_error(error: BaseException) -> EtcdError:
     """A credentials file that turns unreadable while running is one more reason to be denied."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_error(error)
     return error if isinstance(error, EtcdError) else AccessDenied(str(error))
 
 
