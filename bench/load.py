@@ -6,9 +6,9 @@ import statistics
 import time
 from functools import partial
 
+from rollbook.discovery._support.tasks import gather
 from rollbook.discovery.errors import Unreachable
 from rollbook.discovery.etcd import ops
-from rollbook.discovery.tasks import gather
 from rollbook.watchers import watch
 from tests.rig.records import Offline, write
 from tests.rig.waiting import live_with, until

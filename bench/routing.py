@@ -8,8 +8,8 @@ from itertools import count
 import aiohttp
 
 from rollbook.watchers import Selector
+from rollbook.watchers.fleet.selector import ANY
 from rollbook.watchers.routing import broadcast, http_request, pool, select
-from rollbook.watchers.selector import ANY
 from rollbook.watchers.watching import open_watch
 from tests.rig.records import Offline
 from tests.rig.waiting import eventually

@@ -17,20 +17,20 @@ Exit status: 0 done, 1 failed or timed out, 2 bad input, 3 etcd is unreachable o
 
 COMMANDS = {
     "demo": ("demo:demo", "Take a short tour, on a private etcd."),
-    "dev": ("servers:dev", "Run a local etcd."),
+    "dev": ("serve:dev", "Run a local etcd."),
     "register": ("register:register", "Register an engine, as its sidecar."),
-    "ls": ("reading:ls", "List the workers, and what is not routable."),
-    "models": ("reading:models", "Show whether each model can serve."),
-    "watch": ("following:watch", "Follow the fleet as it changes."),
-    "wait": ("following:wait", "Wait for workers, or for a ready model."),
-    "explain": ("reading:explain", "Show where one worker stands, and why."),
+    "ls": ("ls:ls", "List the workers, and what is not routable."),
+    "models": ("ls:models", "Show whether each model can serve."),
+    "watch": ("watch:watch", "Follow the fleet as it changes."),
+    "wait": ("watch:wait", "Wait for workers, or for a ready model."),
+    "explain": ("ls:explain", "Show where one worker stands, and why."),
     "taint": ("control:taint", "Add, remove or set an operator's taints."),
     "cordon": ("control:cordon", "Stop new requests to workers."),
     "uncordon": ("control:uncordon", "Let cordoned workers take requests again."),
     "drain": ("control:drain", "Cordon workers, and wait until they are idle."),
     "marks": ("control:marks", "List or clear cordons and operators' taints."),
     "broadcast": ("broadcast:broadcast", "Send one HTTP request to every worker."),
-    "serve": ("servers:serve", "Serve the fleet over gRPC and HTTP."),
+    "serve": ("serve:serve", "Serve the fleet over gRPC and HTTP."),
     "doctor": ("doctor:doctor", "Check etcd and its records."),
 }
 
@@ -61,7 +61,9 @@ def main() -> None:
     for name, (target, summary) in COMMANDS.items():
         module, _, attribute = target.partition(":")
         command = (
-            getattr(import_module(f".{module}", __package__), attribute) if [name] == sys.argv[1:2] else lambda: None
+            getattr(import_module(f".commands.{module}", __package__), attribute)
+            if [name] == sys.argv[1:2]
+            else lambda: None
         )
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)

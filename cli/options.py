@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rollbook.discovery import Etcd, InvalidInput, connect
-from rollbook.discovery.keys import parse_scope
+from rollbook.discovery.format.keys import parse_scope
 from rollbook.watchers import Selector, Watch, connect_relay, watch
 
 # A person at a terminal wants to hear at once that etcd is not there.

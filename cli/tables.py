@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from rollbook.watchers import Changes, Exclusion, Group, Snapshot, Worker
-from rollbook.watchers.documents import since
-from rollbook.watchers.entries import Capacity
+from rollbook.watchers.fleet.entries import Capacity
+from rollbook.watchers.outputs.snapshot_json import since
 
 from .output import age, listed, print_table, say
 

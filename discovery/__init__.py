@@ -1,19 +1,10 @@
 """The write side: model cards, and registering workers in etcd."""
 
-from .cards import ModelCard, RuntimeConfig
-from .errors import (
-    AccessDenied,
-    Closed,
-    EtcdError,
-    InvalidInput,
-    RollbookError,
-    Superseded,
-    UnknownWorker,
-    Unreachable,
-)
+from .errors import AccessDenied, Closed, EtcdError, InvalidInput, RollbookError, Superseded, UnknownWorker, Unreachable
 from .etcd import Credentials, Etcd, connect
-from .membership import Membership, Parallel
-from .registration import Registration, register
+from .format.cards import ModelCard, RuntimeConfig
+from .format.membership import Membership, Parallel
+from .registrar.registration import Registration, register
 
 __all__ = [
     "AccessDenied",

@@ -15,9 +15,9 @@ import anyio
 from anyio import to_thread
 
 from rollbook.discovery import Membership, ModelCard, connect
-from rollbook.discovery.tasks import Latest, background, gather
+from rollbook.discovery._support.tasks import Latest, background, gather
 from rollbook.watchers import watch
-from rollbook.watchers.entries import as_worker
+from rollbook.watchers.fleet.entries import as_worker
 from tests.rig.cluster import Cluster
 from tests.rig.processes import resident_mib
 from tests.rig.records import assert_converged, joined, registered, stored

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from rollbook.discovery import InvalidInput, Membership, UnknownWorker
+from rollbook.discovery._support.tasks import task_group
 from rollbook.discovery.etcd import ops
 from rollbook.discovery.etcd.ops import Span
-from rollbook.discovery.tasks import task_group
 from rollbook.watchers import Selector, WouldEmpty, clear_marks, cordon, drain, taint, uncordon, watch
 from tests.rig.records import card, instance, key, name, registered, stored, worker, workers, write
 from tests.rig.waiting import eventually, live_with, until

@@ -3,7 +3,7 @@ import pytest
 from rollbook.discovery import connect
 from rollbook.discovery.errors import NoSpace
 from rollbook.discovery.etcd import Settings, ops
-from rollbook.watchers.doctor import check_version, diagnose
+from rollbook.watchers.control.doctor import check_version, diagnose
 from tests.rig.cluster import Cluster
 from tests.rig.processes import run
 from tests.rig.records import card, mark, registered, worker, write

@@ -2,7 +2,7 @@ import pytest
 
 from rollbook.discovery import InvalidInput, Membership, Parallel, register
 from rollbook.watchers import Selector, alarms, cordon, uncordon, watch
-from rollbook.watchers.alarms import Alarms
+from rollbook.watchers.monitoring.alarms import Alarms
 from tests.rig.records import (
     ENDPOINT,
     Offline,

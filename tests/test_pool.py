@@ -7,10 +7,11 @@ import anyio
 import pytest
 
 from rollbook.discovery import Closed
-from rollbook.discovery.tasks import task_group
+from rollbook.discovery._support.tasks import task_group
 from rollbook.watchers import Selector
-from rollbook.watchers.routing import NoMatch, WorkerLost, pool, pooling
-from rollbook.watchers.selector import ANY
+from rollbook.watchers.fleet.selector import ANY
+from rollbook.watchers.routing import NoMatch, WorkerLost, pool
+from rollbook.watchers.routing.pool import pooling
 from rollbook.watchers.watching import open_watch
 from tests.rig.records import Offline, card, gone, instance, lifecycle, mark, name, worker, workers
 from tests.rig.waiting import eventually

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from rollbook.discovery import InvalidInput, Membership, Parallel
-from rollbook.discovery.tasks import background, gather, task_group
+from rollbook.discovery._support.tasks import background, gather, task_group
 from rollbook.watchers.ranks import MAX_PAYLOAD_BYTES, RankLost, RankTimeout, join_ranks
 from rollbook.watchers.ranks.identity import Identity
 from rollbook.watchers.ranks.peers import Peers

@@ -8,11 +8,11 @@ from aiohttp import web
 from hypothesis import given
 
 from rollbook.discovery import InvalidInput, Unreachable, register
-from rollbook.discovery.http import serving_http
+from rollbook.discovery._support.http import serving_http
 from rollbook.watchers import Selector, watch
-from rollbook.watchers.index import matching
-from rollbook.watchers.narrowed import Dispatcher, Narrowed
+from rollbook.watchers.fleet.index import matching
 from rollbook.watchers.routing import NoMatch, broadcast, models, select
+from rollbook.watchers.sources.narrowed import Dispatcher, Narrowed
 from tests.rig.processes import run
 from tests.rig.records import (
     CARD,

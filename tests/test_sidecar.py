@@ -10,12 +10,12 @@ import anyio
 import pytest
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from rollbook.discovery.rpc import grpc_server, serving_grpc
+from rollbook.discovery._support.rpc import grpc_server, serving_grpc
+from rollbook.discovery._support.tasks import Latest, background, task_group
 from rollbook.discovery.sidecar import run_sidecar
-from rollbook.discovery.sidecar.spec import worker_spec
-from rollbook.discovery.tasks import Latest, background, task_group
+from rollbook.discovery.sidecar.config import worker_spec
 from rollbook.watchers import drain, watch
-from rollbook.watchers.entries import state_of
+from rollbook.watchers.fleet.entries import state_of
 from tests.rig.ports import free_port
 from tests.rig.processes import Process, finish, is_alive, rollbook, run
 from tests.rig.records import record, stored

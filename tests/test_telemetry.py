@@ -11,8 +11,8 @@ from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2_grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc
 
-from rollbook.discovery.http import serving_http
-from rollbook.discovery.rpc import grpc_server, serving_grpc
+from rollbook.discovery._support.http import serving_http
+from rollbook.discovery._support.rpc import grpc_server, serving_grpc
 from tests.rig.processes import Process, finish, rollbook, run
 from tests.rig.records import instance, write
 from tests.rig.waiting import eventually

@@ -7,7 +7,8 @@ import anyio
 import pytest
 
 from rollbook.discovery import Closed, InvalidInput, connect
-from rollbook.watchers import Selector, connect_relay, hold, watch
+from rollbook.watchers import Selector, connect_relay, watch
+from rollbook.watchers.sources import wipe_grace
 from tests.rig.records import (
     card,
     contents,
@@ -182,7 +183,7 @@ async def test_a_broken_link_keeps_the_view_as_stale_and_the_next_is_the_truth(e
 
 
 async def test_a_list_that_lacks_most_workers_keeps_them_for_a_while(etcd, route, monkeypatch):
-    monkeypatch.setattr(hold, "HOLD_SECONDS", 4)
+    monkeypatch.setattr(wipe_grace, "HOLD_SECONDS", 4)
     source, wire = route
     await write(etcd, workers([1, 2, 3]))
     async with watch(source) as fleet:

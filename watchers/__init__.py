@@ -1,12 +1,12 @@
 """The read side: watching a fleet, and an operator's control of it."""
 
-from .alarms import alarms
-from .control import WouldEmpty, clear_marks, cordon, drain, taint, uncordon
-from .entries import Exclusion, Group, Worker
-from .lookup import find
-from .relay import Relay, connect_relay
-from .selector import Selector
-from .snapshot import Changes, Snapshot
+from .control.actions import WouldEmpty, clear_marks, cordon, drain, taint, uncordon
+from .fleet.entries import Exclusion, Group, Worker
+from .fleet.lookup import find
+from .fleet.selector import Selector
+from .fleet.snapshot import Changes, Snapshot
+from .monitoring.alarms import alarms
+from .sources.relay import Relay, connect_relay
 from .watching import Watch, watch
 
 __all__ = [

@@ -7,17 +7,17 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from msgspec.structs import replace
 
+from rollbook.discovery._support.tasks import Latest
 from rollbook.discovery.errors import Closed, InvalidInput
 from rollbook.discovery.etcd import Etcd
-from rollbook.discovery.keys import parse_scope
-from rollbook.discovery.tasks import Latest
+from rollbook.discovery.format.keys import parse_scope
 
-from .mirror import Mirror
-from .narrowed import narrowed
-from .relay import Relay
-from .selector import ANY, Selector
-from .snapshot import Snapshot
-from .view import View
+from .fleet.selector import ANY, Selector
+from .fleet.snapshot import Snapshot
+from .sources.mirror import Mirror
+from .sources.narrowed import narrowed
+from .sources.publisher import View
+from .sources.relay import Relay
 
 
 class Watch:

@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import anyio
 
+from .._support.rpc import Home, let_cancellations_land
+from .._support.tasks import Backoff, Latest, Services, background, first_error, open_services, running_shielded
+from .._support.telemetry import log
 from ..errors import AccessDenied, Closed, Compacted, EtcdError, InvalidInput, Unreachable
-from ..rpc import Home, let_cancellations_land
-from ..tasks import Backoff, Latest, Services, background, first_error, open_services, running_shielded
-from ..telemetry import log
 from .link import Link, Token
 from .settings import Credentials, Settings
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import anyio
 
-from ..tasks import Latest
-from ..telemetry import log, meter
+from .._support.tasks import Latest
+from .._support.telemetry import log, meter
 from . import etcd_pb2 as pb
 from .connection import Etcd
 from .link import PING_TIMEOUT, Link

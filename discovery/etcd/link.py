@@ -12,8 +12,8 @@ import anyio
 import grpc
 from google.protobuf.message import Message
 
+from .._support.rpc import guarded, open_channel
 from ..errors import EtcdError, Unreachable
-from ..rpc import guarded, open_channel
 from . import etcd_pb2 as pb
 from .failures import AuthDisabled, Forbidden, LoginNeeded, interpret
 from .ops import Span

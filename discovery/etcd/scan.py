@@ -6,7 +6,7 @@ import anyio
 from anyio.lowlevel import checkpoint
 from anyio.streams.memory import MemoryObjectSendStream
 
-from ..tasks import background
+from .._support.tasks import background
 from . import etcd_pb2 as pb
 from .link import Link
 from .ops import Span

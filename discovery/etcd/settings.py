@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import grpc
 
-from ..addresses import parse_address
+from .._support.addresses import parse_address
+from .._support.secrets import pem_from_env, secret_from_env
 from ..errors import InvalidInput
-from ..secrets import pem_from_env, secret_from_env
 
 
 def _seconds_from_env(variable: str, default: float) -> float:

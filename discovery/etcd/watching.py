@@ -10,8 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from .._support.tasks import Latest, background
 from ..errors import Compacted, EtcdError
-from ..tasks import Latest, background
 from . import etcd_pb2 as pb
 from .connection import Etcd
 from .failures import interpret

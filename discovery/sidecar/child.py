@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 from anyio.abc import Process
 
+from .._support.rpc import OWN_VARIABLES
 from ..errors import InvalidInput
-from ..rpc import OWN_VARIABLES
 
 # Its input ends when the sidecar does, even by SIGKILL, and it then kills the engine's process group.
 _GUARD = 'read -r _; kill -s KILL -- "-$0"'

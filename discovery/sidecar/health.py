@@ -8,7 +8,7 @@ from contextlib import suppress
 import anyio
 from aiohttp import web
 
-from ..registration import Registration
+from ..registrar.registration import Registration
 
 
 def is_ready(workers: Sequence[Registration], expected: int) -> bool:

@@ -6,7 +6,7 @@ This file knows no engine, socket or clock: observations and the time are given 
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ..records import State
+from ..format.records import State
 
 Signal = Literal[
     "ok",

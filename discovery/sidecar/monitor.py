@@ -4,15 +4,15 @@ from urllib.parse import urlsplit
 
 import anyio
 
+from .._support.tasks import Latest, gather
+from .._support.telemetry import log
 from ..errors import EtcdError, InvalidInput
-from ..registration import Registration, Update
-from ..tasks import Latest, gather
-from ..telemetry import log
+from ..registrar.registration import Registration, Update
+from .config import WorkerSpec, merged
 from .engines.client import NotReady
 from .engines.openai import Facts
 from .lifecycle import Progress, Signal, Standing
 from .probes import Probe
-from .spec import WorkerSpec, merged
 
 _QUICK_INTERVAL = 0.25
 # Time for frontends to see a withdrawal, and for the requests that they had sent to arrive.

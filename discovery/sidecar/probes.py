@@ -12,14 +12,14 @@ import anyio
 import grpc
 from grpc_health.v1 import health_pb2
 
-from ..addresses import host_and_port
+from .._support.addresses import host_and_port
+from .._support.rpc import guarded, open_channel
+from .._support.secrets import bearer, secret_from_env, secret_from_file
 from ..errors import InvalidInput
-from ..rpc import guarded, open_channel
-from ..secrets import bearer, secret_from_env, secret_from_file
+from .config import WorkerSpec
 from .engines import detect
 from .engines.client import Client, NotReady
 from .engines.openai import Engine, Facts
-from .spec import WorkerSpec
 
 
 class Probe:

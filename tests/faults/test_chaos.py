@@ -1,4 +1,4 @@
-from rollbook.watchers.mirror import Mirror
+from rollbook.watchers.sources.mirror import Mirror
 from tests.chaos import FAULTS, chaos
 
 

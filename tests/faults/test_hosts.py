@@ -12,7 +12,7 @@ import pytest
 from anyio import to_thread
 
 from rollbook.discovery import RollbookError, connect
-from rollbook.discovery.tasks import background
+from rollbook.discovery._support.tasks import background
 from rollbook.watchers import watch
 from tests.rig.cluster import Cluster
 from tests.rig.ports import free_port

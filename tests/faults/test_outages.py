@@ -6,9 +6,10 @@ import anyio
 import pytest
 
 from rollbook.discovery import Membership, Unreachable, connect
+from rollbook.discovery._support.tasks import background
 from rollbook.discovery.etcd import Link
-from rollbook.discovery.tasks import background
-from rollbook.watchers import mirror, reflector, watch
+from rollbook.watchers import watch
+from rollbook.watchers.sources import mirror, reflector
 from tests.rig.cluster import Cluster, connection_to
 from tests.rig.ports import free_port
 from tests.rig.records import (

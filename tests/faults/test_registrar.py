@@ -9,10 +9,11 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from rollbook.discovery import InvalidInput, ModelCard, Superseded, UnknownWorker, connect, register, registration
+from rollbook.discovery import InvalidInput, ModelCard, Superseded, UnknownWorker, connect, register
+from rollbook.discovery._support.tasks import Backoff, gather
 from rollbook.discovery.errors import NoSpace, TooLarge
 from rollbook.discovery.etcd import ops
-from rollbook.discovery.tasks import Backoff, gather
+from rollbook.discovery.registrar import registration
 from rollbook.watchers import sync, taint, watch
 from tests.rig.cluster import Cluster
 from tests.rig.processes import rollbook

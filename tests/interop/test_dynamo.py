@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from rollbook.discovery import InvalidInput, ModelCard, RuntimeConfig, register
-from rollbook.discovery.cards import DisaggregatedEndpoint, KvStateEndpoint
+from rollbook.discovery.format.cards import DisaggregatedEndpoint, KvStateEndpoint
 from rollbook.watchers import watch
 from rollbook.watchers.routing import models
 from tests.rig.dynamo import Dynamo

@@ -10,7 +10,7 @@ import aiohttp
 import anyio
 import pytest
 
-from rollbook.discovery.tasks import task_group
+from rollbook.discovery._support.tasks import task_group
 from rollbook.watchers import watch
 from tests.rig.llama import Llama, chat, is_whole, write_tiny_adapter
 from tests.rig.processes import Process, children, rollbook, run

@@ -5,9 +5,9 @@ import json
 from rollbook.discovery import ModelCard, register
 from rollbook.discovery.etcd import ops
 from rollbook.discovery.etcd.ops import Span
-from rollbook.discovery.keys import Keyspace
-from rollbook.watchers.join import Join
-from rollbook.watchers.view import View
+from rollbook.discovery.format.keys import Keyspace
+from rollbook.watchers.join.join import Join
+from rollbook.watchers.sources.publisher import View
 
 from .waiting import until
 

@@ -11,8 +11,8 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from rollbook.discovery.http import serving_http
-from rollbook.discovery.tasks import Latest
+from rollbook.discovery._support.http import serving_http
+from rollbook.discovery._support.tasks import Latest
 
 from .ports import free_port
 

@@ -4,7 +4,7 @@ import inspect
 
 import anyio
 
-from rollbook.watchers.entries import state_of
+from rollbook.watchers.fleet.entries import state_of
 
 PATIENCE = 30
 

@@ -10,11 +10,11 @@ from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from rollbook.discovery import InvalidInput, Membership, Registration
-from rollbook.discovery.addresses import host_and_port, own_address
-from rollbook.discovery.tasks import Backoff, background
-from rollbook.discovery.telemetry import log
+from rollbook.discovery._support.addresses import host_and_port, own_address
+from rollbook.discovery._support.tasks import Backoff, background
+from rollbook.discovery._support.telemetry import log
 
-from ..entries import group_name
+from ..fleet.entries import group_name
 from ..watching import Watch, watch
 from .channel import DEFAULT_TIMEOUT, Channel
 from .identity import Identity

@@ -7,8 +7,8 @@ from typing import Any
 import anyio
 import grpc
 
+from rollbook.discovery._support.rpc import grpc_server, guarded, open_channel, serving_grpc
 from rollbook.discovery.errors import Unreachable
-from rollbook.discovery.rpc import grpc_server, guarded, open_channel, serving_grpc
 
 from .channel import MAX_PAYLOAD_BYTES
 from .identity import SERVER_NAME, Identity, vouches_for

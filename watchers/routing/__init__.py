@@ -1,12 +1,12 @@
 """From a snapshot to a served request: selection, readiness, a pool of clients, and broadcast."""
 
-from ..selector import Selector
+from ..fleet.readiness import Model, models
+from ..fleet.selector import Selector
 from .broadcasting import BroadcastResult, Outcome, broadcast
-from .pooling import Pool, pool
-from .readiness import Model, models
-from .requests import HttpError, http_request
+from .http_call import HttpError, http_request
+from .pool.pooling import Pool, pool
+from .pool.worker_client import Ticket, WorkerLost
 from .selection import NoMatch, select
-from .slots import Ticket, WorkerLost
 
 __all__ = [
     "BroadcastResult",

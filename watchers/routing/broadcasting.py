@@ -8,14 +8,14 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 
+from rollbook.discovery._support.rpc import guarded
+from rollbook.discovery._support.tasks import gather
 from rollbook.discovery.errors import InvalidInput
-from rollbook.discovery.rpc import guarded
-from rollbook.discovery.tasks import gather
 
-from ..entries import Exclusion, Worker
-from ..index import matching
-from ..selector import ANY, Selector
-from ..snapshot import Snapshot
+from ..fleet.entries import Exclusion, Worker
+from ..fleet.index import matching
+from ..fleet.selector import ANY, Selector
+from ..fleet.snapshot import Snapshot
 from ..watching import Watch
 from .selection import NoMatch, no_match
 

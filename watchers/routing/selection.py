@@ -5,10 +5,10 @@ from itertools import islice
 
 from rollbook.discovery.errors import RollbookError
 
-from ..entries import Worker
-from ..index import matching
-from ..selector import Facet, Selector, term
-from ..snapshot import Snapshot
+from ..fleet.entries import Worker
+from ..fleet.index import matching
+from ..fleet.selector import Facet, Selector, term
+from ..fleet.snapshot import Snapshot
 
 _MOST_NAMED = 3
 # Explaining costs as much as the workers that are looked at, and a bad request must stay cheap.

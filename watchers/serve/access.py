@@ -9,9 +9,9 @@ from pathlib import Path
 
 import grpc
 
+from rollbook.discovery._support.secrets import bearer
+from rollbook.discovery._support.telemetry import log
 from rollbook.discovery.errors import InvalidInput
-from rollbook.discovery.secrets import bearer
-from rollbook.discovery.telemetry import log
 
 MIN_TOKEN_LENGTH = 16
 

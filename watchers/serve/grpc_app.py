@@ -10,16 +10,16 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from rollbook.discovery import errors
-from rollbook.discovery.rpc import grpc_server
-from rollbook.discovery.telemetry import log
+from rollbook.discovery._support.rpc import grpc_server
+from rollbook.discovery._support.telemetry import log
 
-from ..control import WouldEmpty
+from ..control.actions import WouldEmpty
 from ..wire import SERVICE
 from ..wire import discovery_pb2 as pb
 from .access import Access, bearer_token
-from .changes import Changes
+from .control_calls import Changes
 from .hub import Busy, Hub
-from .service import Context, Reads
+from .read_calls import Context, Reads
 
 MAX_REQUEST_BYTES = 64 * 1024
 

@@ -11,10 +11,10 @@ from anyio import to_thread
 
 from rollbook.discovery.errors import InvalidInput, RollbookError
 
-from ..documents import encode
-from ..feeds import FEEDS
-from ..selector import Selector
-from ..snapshot import Snapshot
+from ..fleet.selector import Selector
+from ..fleet.snapshot import Snapshot
+from ..outputs.feeds import FEEDS
+from ..outputs.snapshot_json import encode
 from .access import Access, bearer_token, is_loopback
 from .hub import Feed, Hub
 from .metrics import metrics_text

@@ -8,16 +8,16 @@ from dataclasses import replace
 import anyio
 
 from rollbook.discovery import Etcd, RollbookError, Unreachable
+from rollbook.discovery._support.tasks import Latest, Services
 from rollbook.discovery.etcd import Settings
 from rollbook.discovery.etcd.connection import connecting
-from rollbook.discovery.keys import parse_scope
-from rollbook.discovery.tasks import Latest, Services
+from rollbook.discovery.format.keys import parse_scope
 
-from ..alarms import alarms
-from ..narrowed import narrowed
-from ..reflector import HEARTBEAT
-from ..selector import ANY, Selector
-from ..view import View
+from ..fleet.selector import ANY, Selector
+from ..monitoring.alarms import alarms
+from ..sources.narrowed import narrowed
+from ..sources.publisher import View
+from ..sources.reflector import HEARTBEAT
 from ..watching import watch
 from ..wire.updates import Encoder
 

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.registry import Collector
 
-from ..gauges import count_states
+from ..monitoring.gauges import count_states
 from .hub import Hub
 
 

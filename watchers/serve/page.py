@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable
 import anyio
 from anyio import to_thread
 
-from ..documents import Document, encode, entry_document, since
-from ..entries import Capacity, Entry, Exclusion, Group, as_worker, state_of
+from ..fleet.entries import Capacity, Entry, Exclusion, Group, as_worker, state_of
+from ..fleet.snapshot import Snapshot
+from ..outputs.snapshot_json import Document, encode, entry_document, since
 from ..routing import models
-from ..snapshot import Snapshot
-from ..view import View
+from ..sources.publisher import View
 from .hub import Feed
 
 _PAUSE = 0.25

@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
 
-from rollbook.discovery.addresses import parse_address
+from rollbook.discovery._support.addresses import parse_address
+from rollbook.discovery._support.http import serving_http
+from rollbook.discovery._support.rpc import serving_grpc
+from rollbook.discovery._support.tasks import background, open_services
 from rollbook.discovery.etcd import Settings
-from rollbook.discovery.http import serving_http
-from rollbook.discovery.rpc import serving_grpc
-from rollbook.discovery.tasks import background, open_services
 
 from .access import Access
 from .grpc_app import GrpcApp

@@ -5,14 +5,14 @@ from typing import Any, cast
 import msgspec
 from google.protobuf.message import Message
 
-from rollbook.discovery.cards import DisaggregatedEndpoint, Role
-from rollbook.discovery.membership import Membership, Parallel
-from rollbook.discovery.records import FORMAT, Lifecycle, Mark
-from rollbook.discovery.stored_card import read_card
+from rollbook.discovery.format.cards import DisaggregatedEndpoint, Role
+from rollbook.discovery.format.membership import Membership, Parallel
+from rollbook.discovery.format.records import FORMAT, Lifecycle, Mark
+from rollbook.discovery.format.stored_card import read_card
 
-from ..entries import Capacity, Exclusion, ExclusionState, Group, Worker
-from ..selector import Selector
-from ..snapshot import Status
+from ..fleet.entries import Capacity, Exclusion, ExclusionState, Group, Worker
+from ..fleet.selector import Selector
+from ..fleet.snapshot import Status
 from . import discovery_pb2 as pb
 
 

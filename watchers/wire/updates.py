@@ -7,9 +7,9 @@ every update that holds it.
 import time
 from collections.abc import Iterable, Iterator
 
-from ..entries import Entry, Exclusion, Group, Worker
-from ..snapshot import Snapshot
-from ..view import View
+from ..fleet.entries import Entry, Exclusion, Group, Worker
+from ..fleet.snapshot import Snapshot
+from ..sources.publisher import View
 from . import discovery_pb2 as pb
 from .messages import (
     exclusion_message,

@@ -8,7 +8,7 @@ import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from ...http import read_body
+from ..._support.http import read_body
 from ..lifecycle import Signal
 
 T = TypeVar("T")

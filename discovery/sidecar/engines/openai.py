@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from ..spec import Fields
+from ..config import Fields
 from .client import Client, NotReady
 
 

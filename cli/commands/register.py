@@ -1,0 +1,136 @@
+"""`register`."""
+
+import logging
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from rollbook.discovery import InvalidInput, Registration, connect
+from rollbook.discovery._support.addresses import parse_address
+from rollbook.discovery._support.http import serving_http
+from rollbook.discovery._support.tasks import Latest, background
+from rollbook.discovery.sidecar import WorkerSpec, read_card_file, read_config_file, run_sidecar
+from rollbook.discovery.sidecar.config import worker_spec
+from rollbook.discovery.sidecar.health import health_app, is_ready, notify_systemd
+from rollbook.discovery.sidecar.run import check_spec
+
+from ..options import EtcdOption
+from ..runner import command, stop_gracefully
+
+Text = str | None
+
+
+@command(log=logging.INFO, endless=True)
+async def register(
+    launch: Annotated[
+        list[str] | None, Argument(metavar="COMMAND", help="After --: an engine to launch, and to stop.")
+    ] = None,
+    url: Annotated[
+        Text, Option("--url", metavar="URL", help="The engine, as http://HOST:PORT or tcp://IP:PORT/PATH.")
+    ] = None,
+    advertise: Annotated[Text, Option(metavar="URL", help="Where frontends reach it, if that differs.")] = None,
+    endpoint: Annotated[Text, Option(metavar="NS.COMPONENT.NAME", help="[default: default.backend.generate]")] = None,
+    model: Annotated[Text, Option(metavar="NAME", help="The model's name, in place of the engine's.")] = None,
+    role: Annotated[Text, Option("--role", metavar="ROLE", help="aggregated, prefill, decode or encode.")] = None,
+    card: Annotated[Path | None, Option(metavar="FILE", help="Card fields that override the engine's.")] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="One worker or several, in TOML, YAML or JSON.")] = None,
+    taint: Annotated[list[str] | None, Option("--taint", metavar="TAINT", help="Repeatable.")] = None,
+    label: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Repeatable.")] = None,
+    id: Annotated[Text, Option(metavar="HEX", help="[default: from the endpoint and the URL]")] = None,
+    ttl: Annotated[
+        float | None, Option(metavar="SECONDS", help="The lease's. [default: ETCD_LEASE_TTL, or 10]")
+    ] = None,
+    probe: Annotated[
+        Text, Option(metavar="KIND", help="engine, a /path, grpc[:SERVICE], tcp or none. [default: engine]")
+    ] = None,
+    probe_interval: Annotated[float | None, Option(metavar="SECONDS", help="[default: 2]")] = None,
+    hang_timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="Silence that means hung. [default: 20]")
+    ] = None,
+    drain_timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="For requests, on SIGTERM. [default: 30]")
+    ] = None,
+    stop_timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="For COMMAND, before SIGKILL. [default: 10]")
+    ] = None,
+    group: Annotated[Text, Option(metavar="NAME", help="Routable only while all of this group is.")] = None,
+    rank: Annotated[int | None, Option(metavar="R", help="In the group, from 0.")] = None,
+    size: Annotated[int | None, Option(metavar="N", help="Of the group.")] = None,
+    parallel: Annotated[
+        Text, Option(metavar="dp=2,tp=8,...", help="In place of --size; also pp, pcp, ep, devices_per_node.")
+    ] = None,
+    launch_number: Annotated[
+        int | None, Option("--launch", metavar="N", help="Only the group's highest launch counts.")
+    ] = None,
+    headless: Annotated[bool, Option("--headless", help="A member that takes no traffic.")] = False,
+    health: Annotated[Text, Option(metavar="HOST:PORT", help="Serve the sidecar's /livez and /readyz here.")] = None,
+    etcd: EtcdOption = None,
+) -> int:
+    """Register an engine, and keep its card and availability current.
+
+    \b
+      rollbook register --url http://10.0.0.7:8000
+      rollbook register --url http://0.0.0.0:8000 -- vllm serve Qwen/Qwen3-8B
+
+    An API key is read from ROLLBOOK_ENGINE_API_KEY or ROLLBOOK_ENGINE_API_KEY_FILE. On SIGTERM it withdraws,
+    waits for requests in flight, and stops COMMAND. A second signal skips the wait.
+    """
+    sizes = {
+        name: int(value) if value.isdecimal() else value
+        for name, value in _pairs("--parallel", parallel.split(",") if parallel else None).items()
+    }
+    flags = _given(
+        command=launch,
+        url=url,
+        advertise=advertise,
+        endpoint=endpoint,
+        model=model,
+        role=role,
+        card=card and read_card_file(card),
+        taints=taint,
+        labels=_pairs("--label", label),
+        id=id,
+        ttl=ttl,
+        probe=probe,
+        probe_interval=probe_interval,
+        hang_timeout=hang_timeout,
+        drain_timeout=drain_timeout,
+        stop_timeout=stop_timeout,
+        group=_given(name=group, rank=rank, size=size, parallel=sizes, launch=launch_number, headless=headless or None),
+    )
+    if "group" in flags and not config and (group is None or rank is None):
+        raise InvalidInput("a group needs --group and --rank, and --size or --parallel")
+    return await _run(read_config_file(config, flags) if config else [worker_spec(flags)], health, etcd)
+
+
+async def _run(specs: list[WorkerSpec], health: str | None, endpoints: str | None) -> int:
+    for spec in specs:
+        check_spec(spec)
+    workers: list[Registration] = []
+    stops = Latest(0)
+
+    def registered(me: Registration) -> None:
+        workers.append(me)
+        stop_gracefully(stops)  # Until there is something to drain, a signal just ends the wait.
+
+    def ready() -> bool:
+        return is_ready(workers, len(specs))
+
+    probes = serving_http(health_app(ready), parse_address(health)) if health else nullcontext()
+    async with probes, background() as tasks:
+        tasks.start_soon(notify_systemd, ready)
+        async with connect(endpoints) as etcd:
+            return await run_sidecar(etcd, specs, stops, registered)
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value not in (None, [], {})}
+
+
+def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
+    for text in texts or ():
+        if "=" not in text[1:]:
+            raise InvalidInput(f"{flag} takes KEY=VALUE, not {text!r}")
+    return {key.strip(): value for key, _, value in (text.partition("=") for text in texts or ())}

@@ -1,0 +1,1 @@
+"""Plumbing that both sides share. It knows nothing of workers."""

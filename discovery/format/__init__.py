@@ -1,0 +1,1 @@
+"""What is stored: keys, cards and records. Nothing here does I/O."""

@@ -1,0 +1,168 @@
+"""The four stored records. Instances and cards are Dynamo's; lifecycles and marks are ours."""
+
+import sys
+from collections.abc import Mapping
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from ..errors import InvalidInput
+from .cards import NOTHING, U32, U64, freeze
+from .keys import split_name
+from .membership import Membership
+from .stored_card import StoredCard, decode, read_card
+
+FORMAT = 1
+
+State = Literal["starting", "ready", "unhealthy", "paused", "draining", "gone"]
+# Seconds since 1970, within what a date can show.
+Time = Annotated[float, Meta(ge=0, le=1e11)]
+
+
+class Lifecycle(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """What a worker that rollbook registered says of itself."""
+
+    format: int
+    state: State
+    reason: str = ""
+    since: Time = 0
+    url: str = ""
+    incarnation: str = ""
+    """Changes when the worker's process or engine restarts."""
+    claimed: Annotated[int, Meta(ge=0, le=2**53)] = 0
+    """When the registrar took this id, in microseconds. Of two registrars, the later one owns it."""
+    taints: frozenset[str] = frozenset()
+    """The worker's own, apart from an operator's and the topology's."""
+    labels: Mapping[str, str] = NOTHING
+    group: Membership | None = None
+    counts_requests: bool = False
+    """Whether `in_flight` will be reported while the worker is cordoned."""
+    in_flight: U32 | None = None
+
+    def __post_init__(self) -> None:
+        if self.labels is not NOTHING:
+            freeze(self, "labels")
+
+
+class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """What an operator has put on a worker."""
+
+    format: int
+    cordoned: bool = False
+    reason: str = ""
+    since: Time = 0
+    taints: frozenset[str] = frozenset()
+    own_taints: frozenset[str] = frozenset()
+    """For a Dynamo worker: those of `taints` that it had by itself, and keeps when they are lifted."""
+    instance: str = ""
+    """For a cordoned Dynamo worker: its instance record, to put back."""
+
+
+class _Transport(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    tcp: str | None = None
+    nats_tcp: str | None = None
+    http: str | None = None
+
+
+class _Addressed(Struct, gc=False):
+    namespace: str
+    component: str
+    endpoint: str
+    instance_id: U64
+
+
+class _Instance(_Addressed, omit_defaults=True):
+    type: Literal["Endpoint"]
+    transport: _Transport
+    device_type: Literal["cpu", "cuda"] | None = None
+    request_plane_codec: Literal["json", "msgpack"] | None = None
+
+
+class _Envelope(_Addressed, omit_defaults=True):
+    type: Literal["Model"]
+    card_json: Raw
+    model_suffix: str | None = None
+
+
+A = TypeVar("A", bound=_Addressed)
+Own = TypeVar("Own", Lifecycle, Mark)
+
+_instances = msgspec.json.Decoder(_Instance)
+_envelopes = msgspec.json.Decoder(_Envelope)
+_lifecycles = msgspec.json.Decoder(Lifecycle)
+_marks = msgspec.json.Decoder(Mark)
+
+
+def _read_addressed(decoder: "msgspec.json.Decoder[A]", name: str, value: bytes) -> A:
+    record = decode(decoder, value)
+    # Dynamo knows a put by its value and a delete by its key, so the two must agree.
+    named = f"{record.namespace}.{record.component}.{record.endpoint}/{record.instance_id:x}"
+    if named != name:
+        raise InvalidInput(f"its value names {named[:300]}, which is not its key")
+    return record
+
+
+def read_instance(name: str, value: bytes) -> str:
+    """The worker's URL."""
+    transport = _read_addressed(_instances, name, value).transport
+    match transport.tcp, transport.nats_tcp, transport.http:
+        case str(address), None, None:
+            return f"tcp://{address}"
+        case None, None, str(url):
+            return url
+        case None, str(subject), None:
+            return f"nats://{subject}"
+    raise InvalidInput("its transport must have exactly one of tcp, nats_tcp and http")
+
+
+def read_base_card(name: str, value: bytes) -> StoredCard:
+    envelope = _read_addressed(_envelopes, name, value)
+    card = read_card(bytes(envelope.card_json))
+    if envelope.model_suffix is not None or card.adapter is not None:
+        raise InvalidInput("it is a LoRA adapter's card, stored under the base card's key")
+    return card
+
+
+def read_adapter(name: str, suffix: str, value: bytes) -> str:
+    """The adapter's name."""
+    envelope = _read_addressed(_envelopes, name, value)
+    card = read_card(bytes(envelope.card_json))
+    if envelope.model_suffix != suffix:
+        raise InvalidInput(f"its model_suffix must be {suffix!r}, as its key ends")
+    return card.adapter or sys.intern(card.name)
+
+
+def _read_own(decoder: "msgspec.json.Decoder[Own]", value: bytes) -> Own:
+    record = decode(decoder, value)
+    if record.format != FORMAT:
+        raise InvalidInput(f"it has format {record.format}, and this rollbook reads {FORMAT}; upgrade rollbook")
+    return record
+
+
+def read_lifecycle(value: bytes) -> Lifecycle:
+    return _read_own(_lifecycles, value)
+
+
+def read_mark(value: bytes) -> Mark:
+    return _read_own(_marks, value)
+
+
+def own_record(record: Lifecycle | Mark) -> bytes:
+    return msgspec.json.encode(record, order="deterministic")
+
+
+def instance_record(name: str, url: str) -> bytes:
+    *path, hex_id = split_name(name)
+    transport = _Transport(tcp=url.removeprefix("tcp://")) if is_dynamo(url) else _Transport(http=url)
+    return msgspec.json.encode(_Instance(path[0], path[1], path[2], int(hex_id, 16), "Endpoint", transport))
+
+
+def card_record(name: str, json: bytes, suffix: str | None = None) -> bytes:
+    *path, hex_id = split_name(name)
+    return msgspec.json.encode(_Envelope(path[0], path[1], path[2], int(hex_id, 16), "Model", Raw(json), suffix))
+
+
+def is_dynamo(url: str) -> bool:
+    """Whether Dynamo's frontends can call the worker."""
+    return url.startswith(("tcp://", "nats://"))

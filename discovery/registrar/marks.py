@@ -1,0 +1,111 @@
+"""An operator's change to one worker, ours or Dynamo's, as one guarded transaction.
+
+The transaction also makes the worker's card and instance agree with the mark, since a Dynamo worker
+doesn't know of marks, and Dynamo's frontends don't read them.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from ..errors import InvalidInput, LeaseNotFound, UnknownWorker
+from ..etcd import Etcd, Link, ops
+from ..etcd import etcd_pb2 as pb
+from ..etcd.ops import Span
+from ..format.records import FORMAT, Mark, instance_record, own_record, read_base_card
+from ..format.stored_card import with_taints
+from ..format.taints import RESERVED_PREFIX
+from .desired import MAX_LIFECYCLE_BYTES, takes_traffic
+from .worker_keys import Holdings, keyspace
+
+UNMARKED = Mark(format=FORMAT)
+
+Edit = Callable[[Mark], Mark]
+
+
+def clear(_: Mark) -> Mark:
+    return UNMARKED
+
+
+async def edit_mark(etcd: Etcd, name: str, edit: Edit, *, dry_run: bool = False) -> bool:
+    """Whether anything had to change. `edit` must give the same result when it is applied twice."""
+    held = Holdings(keyspace(etcd), name)
+    sent = False
+
+    async def attempt(link: Link) -> bool:
+        nonlocal sent
+        while True:
+            await held.read(link)
+            writes = _plan(name, held, edit)
+            if dry_run or not writes:
+                return bool(writes) or sent  # A write whose reply was lost may have done it.
+            sent = True
+            guards = held.unchanged(held.instance_key, held.lifecycle_key, held.mark_key, held.card_key)
+            with suppress(LeaseNotFound):
+                if (await link.txn(writes, guards)).succeeded:
+                    return True
+            sent = False
+
+    return await etcd.attempt(attempt)
+
+
+def _plan(name: str, held: Holdings, edit: Edit) -> list[pb.Op]:
+    stored = held.stored
+    if held.mark_key in stored and held.mark is None and edit is not clear:
+        raise InvalidInput(f"the mark of {name} is invalid or from a newer rollbook; clear it first")
+    old = held.mark or UNMARKED
+    new = edit(old)
+    owner = stored.get(held.lifecycle_key) or stored.get(held.card_key) or stored.get(held.instance_key)
+    if owner is None and old.instance:
+        owner = stored[held.mark_key]  # The cordon took a Dynamo worker's only key, and has its lease.
+    if owner is None:
+        # What a departed worker left can be lifted, but nothing is made for one.
+        if held.mark_key not in stored or new.taints - old.taints or new.cordoned > old.cordoned:
+            raise UnknownWorker(f"{name} is not registered")
+        return _store_mark(held, new, stored[held.mark_key].lease)
+    new, card_writes = _follow_taints(name, held, old, new)
+    new, instance_writes = _follow_cordon(name, held, old, new, owner.lease)
+    # Our ids outlive their leases, so our marks do too. A Dynamo worker's id never returns.
+    lease = 0 if held.lifecycle_key in stored else owner.lease
+    return [*_store_mark(held, new, lease), *card_writes, *instance_writes]
+
+
+def _follow_taints(name: str, held: Holdings, old: Mark, new: Mark) -> tuple[Mark, list[pb.Op]]:
+    record = held.stored.get(held.card_key)
+    try:
+        now = read_base_card(name, record.value if record else b"").taints
+    except InvalidInput:
+        return new, []
+    assert record is not None
+    if lifecycle := held.lifecycle:
+        own = lifecycle.taints | {taint for taint in now if taint.startswith(RESERVED_PREFIX)}
+    else:
+        own = now - (old.taints - old.own_taints)
+        new = replace(new, own_taints=new.taints & own)
+    if own | new.taints == now:
+        return new, []
+    return new, [ops.put(record.key, with_taints(record.value, own | new.taints), record.lease)]
+
+
+def _follow_cordon(name: str, held: Holdings, old: Mark, new: Mark, lease: int) -> tuple[Mark, list[pb.Op]]:
+    instance, lifecycle = held.stored.get(held.instance_key), held.lifecycle
+    if new.cordoned:
+        if instance is None:
+            return new, []
+        saved = "" if lifecycle else instance.value.decode(errors="replace")
+        return replace(new, instance=saved), [ops.delete(Span(held.instance_key))]
+    record = old.instance.encode()
+    if lifecycle and old.cordoned and takes_traffic(lifecycle, new) and held.card_key in held.stored:
+        record = instance_record(name, lifecycle.url)
+    writes = [ops.put(held.instance_key, record, lease)] if record and instance is None else []
+    return replace(new, instance=""), writes
+
+
+def _store_mark(held: Holdings, mark: Mark, lease: int) -> list[pb.Op]:
+    if not (mark.cordoned or mark.taints):
+        return [ops.delete(Span(held.mark_key))] if held.mark_key in held.stored else []
+    record = own_record(mark)
+    if len(record) > MAX_LIFECYCLE_BYTES:
+        raise InvalidInput(f"the taints and reason take {len(record):,} bytes; the limit is {MAX_LIFECYCLE_BYTES:,}")
+    return [] if mark == held.mark else [ops.put(held.mark_key, record, lease)]

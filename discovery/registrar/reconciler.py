@@ -1,0 +1,173 @@
+"""Makes etcd hold a worker's desired state, and puts it back after any loss."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+import anyio
+
+from .._support.tasks import Backoff, Latest
+from .._support.telemetry import log, meter
+from ..errors import AccessDenied, EtcdError, InvalidInput, LeaseNotFound, RollbookError, Superseded, TooLarge
+from ..etcd import Etcd, Link
+from ..etcd.leases import Keeper, Lease
+from ..format.records import Mark, is_dynamo
+from .desired import Desired
+from .worker_keys import Holdings, keyspace
+
+# A change waits this long for a broken link to be replaced, before it is left to the background.
+_RECONNECT_GRACE = 1.0
+_SIGN_OFF_TIMEOUT = 1.5
+
+_lease_losses = meter.create_counter("rollbook.lease.losses", "{lease}", "Leases lost by live workers")
+
+
+class Progress(NamedTuple):
+    status: Literal["registered", "retrying", "closed"] = "retrying"
+    error: RollbookError | None = None
+    mark: Mark | None = None
+    attempted: int = 0
+    """The version of the desired state that the last attempt was for."""
+
+
+class Refusal(NamedTuple):
+    error: TooLarge
+    refused: Desired
+    kept: Desired
+
+    def undid(self, before: Desired, after: Desired) -> bool:
+        """Whether the change from `before` to `after` was among what was taken back."""
+        return any(
+            getattr(before, part)
+            is not getattr(after, part)
+            is getattr(self.refused, part)
+            is not getattr(self.kept, part)
+            for part in ("card_record", "adapters", "lifecycle")
+        )
+
+
+class Reconciler:
+    def __init__(self, etcd: Etcd, keeper: Keeper, desired: Desired, ttl: int) -> None:
+        self.desired = desired
+        self.version = 1
+        self.refusal: Refusal | None = None
+        self.progress = Latest(Progress())
+        self.holdings = Holdings(keyspace(etcd), desired.name)
+        self._etcd = etcd
+        self._keeper = keeper
+        self._ttl = ttl
+        self._lease: Lease | None = None
+        self._accepted: Desired | None = None  # The last that etcd took.
+        self._noticed: set[int | None] = {None}
+        self._pending = Latest(True)
+
+    def want(self, desired: Desired) -> int:
+        self.desired = desired
+        self.version += 1
+        self._pending.set(True)
+        return self.version
+
+    def notice(self, revision: int | None) -> None:
+        """The worker's keys changed at this revision, or may have at any."""
+        self._noticed.add(revision)
+        self._pending.set(True)
+
+    async def run(self) -> None:
+        """Reconcile until cancelled, or until a newer process takes the id."""
+        try:
+            await self._keep_reconciling()
+        except RollbookError as error:
+            self._close(error)
+            raise
+
+    async def _keep_reconciling(self) -> None:
+        backoff = Backoff()
+        while True:
+            await self._pending.until(bool)
+            self._pending.value = False
+            version = self.version
+            try:
+                await self._reconcile(await self._etcd.link(_RECONNECT_GRACE))
+            except (EtcdError, InvalidInput) as error:
+                self._report(Progress("retrying", self._etcd.error or error, self.holdings.mark, version))
+                self.notice(None)
+                await (anyio.sleep(2) if isinstance(error, AccessDenied) else backoff.pause())
+            else:
+                self._report(Progress("registered", None, self.holdings.mark, version))
+                backoff.reset()
+
+    def _close(self, error: RollbookError | None) -> None:
+        if self.progress.value.status != "closed":
+            self.progress.set(self.progress.value._replace(status="closed", error=error))
+
+    async def sign_off(self) -> None:
+        """Remove the worker. If etcd is away, the lease's expiry does."""
+        self._close(None)
+        if self._lease is None or self._etcd.home.forked:
+            return
+        lease = self._lease
+        self._keeper.drop(lease)
+
+        async def leave(link: Link) -> None:
+            with suppress(EtcdError):  # The revoke removes the keys too, and works on a full etcd.
+                await self.holdings.remove(link, lease.id)
+            await link.revoke(lease.id)
+
+        with anyio.move_on_after(_SIGN_OFF_TIMEOUT, shield=True), suppress(RollbookError):
+            await self._etcd.attempt(leave)
+
+    def _report(self, progress: Progress) -> None:
+        before = self.progress.value
+        if progress.error and str(progress.error) != str(before.error):
+            log.warning("%s can't be stored, and will keep trying: %s", self.desired.name, progress.error)
+        elif before.error and not progress.error:
+            log.info("%s is registered", self.desired.name)
+        if progress != before:
+            self.progress.set(progress)
+
+    async def _reconcile(self, link: Link) -> None:
+        noticed, self._noticed = self._noticed, set()
+        outdated = None in noticed or not all(map(self.holdings.accounts_for, sorted(filter(None, noticed))))
+        while True:
+            if outdated:
+                await self.holdings.read(link)
+                self._check_ownership()
+            if self._lease is None:
+                self._lease = await self._keeper.grant(link, self._ttl, self._lose)
+            lease, desired = self._lease, self.desired
+            records = desired.records(keyspace(self._etcd), self.holdings.mark)
+            try:
+                if await self.holdings.write(link, records, lease.id, for_dynamo=is_dynamo(desired.lifecycle.url)):
+                    self._accepted = desired
+                    return
+            except LeaseNotFound:
+                self._lose(lease)
+            except TooLarge as error:
+                self._take_back(desired, error)
+            outdated = True
+
+    def _take_back(self, refused: Desired, error: TooLarge) -> None:
+        """What etcd will never take must not block later changes. The card is the likely cause."""
+        if self._accepted is None or refused == self._accepted:
+            raise error
+        log.warning("%s keeps what it had: %s", refused.name, error)
+        kept = replace(self._accepted, lifecycle=self.desired.lifecycle)
+        self.desired = self._accepted if kept == refused else kept
+        self.refusal = Refusal(error, refused, self.desired)
+
+    def _check_ownership(self) -> None:
+        stored, ours = self.holdings.lifecycle, self.desired.lifecycle
+        if stored is None or stored.claimed <= ours.claimed:
+            return  # Ours, or a predecessor's that has not expired or that a restore brought back.
+        if self._accepted:
+            raise Superseded(f"{self.desired.name} was registered again by a newer process, so this one stops")
+        # A new process wins even where its clock is behind.
+        self.desired = self.desired.with_lifecycle(claimed=stored.claimed + 1)
+
+    def _lose(self, lease: Lease) -> None:
+        if lease is self._lease:
+            log.warning("%s lost its lease, and is registering again", self.desired.name)
+            _lease_losses.add(1)
+            self._keeper.drop(lease)
+            self._lease = None
+            self.notice(None)

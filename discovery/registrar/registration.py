@@ -1,0 +1,236 @@
+"""`register`, and the handle that a worker changes its registration through."""
+
+import math
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial
+from typing import Literal, TypedDict, Unpack
+
+import anyio
+import msgspec
+
+from .._support.tasks import background, running_shielded
+from .._support.telemetry import tracer
+from ..errors import AccessDenied, Closed, InvalidInput, RollbookError, Superseded, TooLarge, Unreachable
+from ..etcd import Etcd
+from ..etcd.leases import Keeper
+from ..etcd.watching import Sentry
+from ..format.cards import ModelCard
+from ..format.keys import parse_endpoint
+from ..format.membership import Membership
+from ..format.records import FORMAT, Lifecycle, Mark, State, is_dynamo
+from ..format.validation import checked_url, worker_id
+from .desired import Desired
+from .namespace_guard import refuse_dynamo_namespace
+from .reconciler import Reconciler
+from .worker_keys import keyspace
+
+MAX_TTL = 24 * 3600
+
+
+class Update(TypedDict, total=False):
+    """What `Registration.update` takes."""
+
+    card: ModelCard
+    taints: Iterable[str]
+    adapters: Iterable[str]
+    state: State
+    reason: str
+    labels: Mapping[str, str]
+    group: Membership | None
+    counts_requests: bool
+    in_flight: int | None
+    restarted: bool
+    """The engine is a new process, so the worker gets a new incarnation."""
+
+
+class Options(TypedDict, total=False):
+    """What `register` takes beside the card and the URL."""
+
+    id: str | int | None
+    """Hex digits. By default it follows from the endpoint and the URL, and so survives restarts."""
+    ttl: float | None
+    """Seconds that the worker stays listed after its host is lost."""
+    taints: Iterable[str]
+    adapters: Iterable[str]
+    state: State
+    reason: str
+    labels: Mapping[str, str]
+    group: Membership | None
+
+
+class Registration:
+    """A registered worker.
+
+    Each change returns True once it is stored. While etcd is away it returns False, and the change is
+    stored when etcd is back. A change that raises has no effect.
+    """
+
+    def __init__(self, etcd: Etcd, reconciler: Reconciler) -> None:
+        self.name = reconciler.desired.name
+        self.endpoint, _, self.id = self.name.rpartition("/")
+        self.etcd = etcd
+        self._reconciler = reconciler
+
+    def __repr__(self) -> str:
+        return f"<Registration {self.name} {self.status}>"
+
+    @property
+    def status(self) -> Literal["registered", "retrying", "closed"]:
+        return self._reconciler.progress.value.status
+
+    @property
+    def error(self) -> RollbookError | None:
+        """Why the status is not `registered`."""
+        return self._reconciler.progress.value.error
+
+    @property
+    def mark(self) -> Mark | None:
+        """An operator's cordon and taints."""
+        return self._reconciler.progress.value.mark
+
+    @property
+    def lifecycle(self) -> Lifecycle:
+        return self._reconciler.desired.lifecycle
+
+    @property
+    def taints(self) -> frozenset[str]:
+        """The worker's own, without an operator's or the topology's."""
+        return self.lifecycle.taints
+
+    @property
+    def adapters(self) -> frozenset[str]:
+        return frozenset(self._reconciler.desired.adapters)
+
+    @property
+    def card(self) -> ModelCard | None:
+        """The card, without its taints."""
+        return self._reconciler.desired.card
+
+    async def wait_for(self, condition: Callable[["Registration"], object]) -> None:
+        """Wait until the status, error or mark meets the condition."""
+        self.etcd.check()
+        await self._reconciler.progress.until(lambda _: condition(self) or self.status == "closed")
+        if not condition(self):
+            raise Closed(f"{self.name} is no longer registered")
+
+    async def set_taints(self, taints: Iterable[str]) -> bool:
+        return await self.update(taints=taints)
+
+    async def set_card(self, card: ModelCard) -> bool:
+        """The worker keeps its taints, unless the card names some."""
+        return await self.update(card=card)
+
+    async def add_adapter(self, name: str) -> bool:
+        return await self.update(adapters=self.adapters | {name})
+
+    async def remove_adapter(self, name: str) -> bool:
+        return await self.update(adapters=self.adapters - {name})
+
+    async def withdraw(self, reason: str = "") -> bool:
+        """Stop taking new requests, and stay listed."""
+        return await self.update(state="draining", reason=reason)
+
+    async def resume(self) -> bool:
+        return await self.update(state="ready")
+
+    async def update(self, **changes: Unpack[Update]) -> bool:
+        """Make several changes at one revision. What is already so is not written."""
+        self.etcd.check()
+        if self.status == "closed":
+            raise self.error or Closed(f"{self.name} is no longer registered")
+        before = self._reconciler.desired
+        after = _changed(before, changes)
+        version = self._reconciler.want(after)
+        progress = await self._reconciler.progress.until(
+            lambda progress: progress.attempted >= version or progress.status == "closed"
+        )
+        if isinstance(progress.error, Superseded):
+            raise progress.error
+        if (refusal := self._reconciler.refusal) and refusal.undid(before, after):
+            raise refusal.error
+        return progress.status == "registered"
+
+
+def _changed(desired: Desired, changes: Update) -> Desired:
+    if unknown := changes.keys() - Update.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    if "card" in changes:
+        desired = desired.with_card(changes["card"])
+    if "taints" in changes:
+        desired = desired.with_taints(changes["taints"])
+    if "adapters" in changes:
+        desired = desired.with_adapters(changes["adapters"])
+    fields = {name: value for name, value in changes.items() if name in _LIFECYCLE_FIELDS}
+    if changes.get("restarted"):
+        fields["incarnation"] = secrets.token_hex(6)
+    if changes.get("state", desired.lifecycle.state) != desired.lifecycle.state:
+        fields = {"reason": "", "since": round(time.time(), 3)} | fields
+    desired = desired.with_lifecycle(**fields) if fields else desired
+    lifecycle = desired.lifecycle
+    if not (lifecycle.group and lifecycle.group.headless):
+        if not lifecycle.url:
+            raise InvalidInput("a worker needs a URL, unless it is a headless member of a group")
+        if lifecycle.state == "ready" and desired.card is None:
+            raise InvalidInput("a ready worker needs a model card")
+    return desired
+
+
+_LIFECYCLE_FIELDS = frozenset(field.name for field in msgspec.structs.fields(Lifecycle)) - {"taints"}
+
+
+def first_desired(endpoint: str, card: ModelCard | None, url: str, options: Options) -> Desired:
+    endpoint, url = parse_endpoint(endpoint), url and checked_url(url)
+    group = options.get("group")
+    hex_id = worker_id(options.get("id"), endpoint, url, *((group.name, group.rank) if group else ()))
+    now = time.time()
+    lifecycle = Lifecycle(format=FORMAT, state="ready", since=round(now, 3), url=url, claimed=int(now * 1e6))
+    changes: Update = {name: value for name, value in options.items() if name not in ("id", "ttl")}  # type: ignore[assignment]
+    changes["restarted"] = True
+    if card is not None:
+        changes["card"] = card
+    return _changed(Desired(f"{endpoint}/{hex_id}", lifecycle), changes)
+
+
+@asynccontextmanager
+async def register(
+    etcd: Etcd, endpoint: str, card: ModelCard | None, *, url: str = "", **options: Unpack[Options]
+) -> AsyncIterator[Registration]:
+    """Register a worker on `namespace.component.endpoint` until the block ends.
+
+    The block is entered once the worker is stored. Whatever etcd loses later is put back. If a newer
+    process registers the same id, the block is cancelled and `Superseded` is raised.
+    """
+    etcd.check()
+    desired = first_desired(endpoint, card, url, options)
+    ttl = options.get("ttl")
+    if ttl is None:
+        ttl = etcd.settings.lease_ttl
+    if not 0 < ttl <= MAX_TTL:
+        raise InvalidInput(f"the TTL is {ttl:g} s; it must be above 0 and at most {MAX_TTL}")
+    async with etcd.services.share(Keeper, etcd) as keeper, etcd.services.share(Sentry, etcd) as sentry:
+        reconciler = Reconciler(etcd, keeper, desired, math.ceil(ttl))
+        try:
+            async with background() as tasks:
+                with ExitStack() as running:
+                    with tracer.start_as_current_span("rollbook.register", attributes={"worker": desired.name}):
+                        if not is_dynamo(url) and (url or card):
+                            check = partial(refuse_dynamo_namespace, keys=keyspace(etcd), name=desired.name)
+                            await etcd.attempt(check, etcd.settings.timeout)
+                        running.enter_context(running_shielded(tasks, reconciler.run))
+                        await _first_write(reconciler, etcd.settings.timeout)
+                    running.enter_context(sentry.guarding(reconciler.holdings.spans, reconciler.notice))
+                    yield Registration(etcd, reconciler)
+        finally:
+            await reconciler.sign_off()
+
+
+async def _first_write(reconciler: Reconciler, timeout: float) -> None:
+    with anyio.move_on_after(timeout):
+        await reconciler.progress.until(
+            lambda progress: progress.status == "registered" or isinstance(progress.error, AccessDenied | TooLarge)
+        )
+    if reconciler.progress.value.status != "registered":
+        raise reconciler.progress.value.error or Unreachable(f"etcd did not answer within {timeout:g} s")

@@ -1,0 +1,230 @@
+"""An operator's actions on one worker, or on all that a scope and a selector match."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple, TypedDict, Unpack
+
+from msgspec.structs import replace
+
+from rollbook.discovery._support.tasks import gather
+from rollbook.discovery._support.telemetry import tracer
+from rollbook.discovery.errors import Closed, InvalidInput, RollbookError, UnknownWorker
+from rollbook.discovery.etcd import Etcd
+from rollbook.discovery.format.keys import parse_scope, scopes_of
+from rollbook.discovery.format.records import Mark
+from rollbook.discovery.format.taints import checked_taints
+from rollbook.discovery.registrar import marks
+from rollbook.discovery.registrar.worker_keys import keyspace
+
+from ..fleet.entries import Exclusion, Verdict, as_worker, duty, group_of
+from ..fleet.lookup import find, scope_of
+from ..fleet.selector import ANY, Selector
+from ..fleet.snapshot import Snapshot
+from ..sources.listing import list_once
+from ..watching import watch
+
+_AT_ONCE = 16
+
+
+class WouldEmpty(RollbookError):
+    """The change would leave a model with no worker of some role. Nothing was changed."""
+
+
+class Target(TypedDict, total=False):
+    """Give a worker, or else a scope, a selector or both."""
+
+    scope: str | None
+    where: Selector
+    dry_run: bool
+
+
+class Outcome(NamedTuple):
+    """What an action did to one worker. With a single worker named, its error is raised instead."""
+
+    worker: str
+    changed: bool
+    error: str = ""
+
+
+class Draining(NamedTuple):
+    worker: str
+    phase: Literal["busy", "idle", "unknown"]
+    """`unknown`: the worker is cordoned, but doesn't report its requests."""
+    in_flight: int | None = None
+
+
+async def taint(
+    etcd: Etcd,
+    worker: str | None = None,
+    *,
+    add: Iterable[str] = (),
+    remove: Iterable[str] = (),
+    set: Iterable[str] | None = None,
+    **target: Unpack[Target],
+) -> list[Outcome]:
+    """Edit the operator's taints. The worker's own are neither changed nor hidden."""
+    added, removed = checked_taints(add), checked_taints(remove)
+    base = None if set is None else checked_taints(set)
+
+    def edit(mark: Mark) -> Mark:
+        return replace(mark, taints=((mark.taints if base is None else base) | added) - removed)
+
+    def check(_: Snapshot, chosen: list[Verdict]) -> None:
+        if worker and (found := as_worker(chosen[0])):
+            own = found.taints - (found.mark.taints if found.mark else frozenset())
+            if stuck := own & removed:
+                raise InvalidInput(f"{min(stuck)!r} is the worker's own taint; only the worker can remove it")
+
+    return await _act(etcd, "taint", edit, worker, target, check)
+
+
+async def cordon(
+    etcd: Etcd, worker: str | None = None, *, reason: str = "", force: bool = False, **target: Unpack[Target]
+) -> list[Outcome]:
+    """Stop new requests. Raises `WouldEmpty` where that leaves a model unserved, unless forced."""
+    now = round(time.time(), 3)
+
+    def edit(mark: Mark) -> Mark:
+        return replace(mark, cordoned=True, reason=reason or mark.reason, since=mark.since or now)
+
+    return await _act(etcd, "cordon", edit, worker, target, None if force else _refuse_emptying)
+
+
+async def uncordon(etcd: Etcd, worker: str | None = None, **target: Unpack[Target]) -> list[Outcome]:
+    return await _act(etcd, "uncordon", lambda mark: replace(mark, cordoned=False, reason="", since=0), worker, target)
+
+
+async def clear_marks(etcd: Etcd, worker: str | None = None, **target: Unpack[Target]) -> list[Outcome]:
+    """Lift the cordon and the operator's taints, also of a worker that has gone."""
+    return await _act(etcd, "clear_marks", marks.clear, worker, target)
+
+
+async def drain(
+    etcd: Etcd,
+    worker: str | None = None,
+    *,
+    reason: str = "",
+    force: bool = False,
+    progress: Callable[[Draining], None] = lambda _: None,
+    **target: Unpack[Target],
+) -> list[Draining]:
+    """Cordon, then wait until no worker is known to be busy. If cancelled, they stay cordoned."""
+    outcomes = await cordon(etcd, worker, reason=reason, force=force, **target)
+    if failed := next((outcome for outcome in outcomes if outcome.error), None):
+        raise RollbookError(f"{failed.worker} could not be cordoned: {failed.error}")
+    if target.get("dry_run"):
+        planned = [Draining(outcome.worker, "unknown") for outcome in outcomes]
+        for draining in planned:
+            progress(draining)
+        return planned
+    known: dict[str, Draining] = {}
+
+    def finished(snapshot: Snapshot) -> bool:
+        for name, *_ in outcomes:
+            if (now := _draining(name, snapshot.get(name))) != known.get(name):
+                known[name] = now
+                progress(now)
+        return all(each.phase != "busy" for each in known.values())
+
+    scope = _scope(worker, target)
+    if not finished(cordoned := await _list(etcd, scope)):
+        async with watch(etcd, scope) as fleet:
+            caught_up = False  # A shared watch may not have seen the cordon yet.
+            async for snapshot in fleet:
+                caught_up = caught_up or snapshot.revision > cordoned.revision or snapshot.status != "live"
+                if caught_up and snapshot.status == "live" and finished(snapshot):
+                    break
+            else:
+                raise Closed("the connection closed during the drain")
+    return sorted(known.values())
+
+
+async def _list(etcd: Etcd, scope: str) -> Snapshot:
+    return await etcd.attempt(lambda link: list_once(link, keyspace(etcd), parse_scope(scope)))
+
+
+def _draining(name: str, verdict: Verdict | None) -> Draining:
+    if verdict is None or (isinstance(verdict, Exclusion) and verdict.state == "gone"):
+        return Draining(name, "idle", 0)
+    if not (verdict.mark and verdict.mark.cordoned):
+        raise RollbookError(f"{name} was uncordoned while it drained")
+    if not (verdict.lifecycle and verdict.lifecycle.counts_requests):
+        return Draining(name, "unknown")
+    return Draining(name, "idle" if verdict.lifecycle.in_flight == 0 else "busy", verdict.lifecycle.in_flight)
+
+
+def _scope(worker: str | None, target: Target) -> str:
+    selects = bool(target.get("scope") or target.get("where", ANY).narrows)
+    if bool(worker) == selects:
+        raise InvalidInput("name one worker, or else give a scope or a selector")
+    # A whole namespace, since a model's other workers may be on other endpoints.
+    return (scope_of(worker) if worker else ".".join(parse_scope(target.get("scope")))).partition(".")[0]
+
+
+def _choose(snapshot: Snapshot, worker: str | None, target: Target) -> list[Verdict]:
+    if worker:
+        found = find(snapshot, worker)
+        if found.name.count("/") > 1:
+            raise InvalidInput(f"{found.name} is a bad record, not a worker")
+        return [found]
+    scope, where = parse_scope(target.get("scope")), target.get("where", ANY)
+    chosen = [
+        verdict
+        for verdict in snapshot.verdicts()
+        if scope in scopes_of(verdict.name)
+        and (
+            where.matches(each)
+            if (each := as_worker(verdict))
+            else (verdict.lifecycle or verdict.mark) and not where.narrows
+        )
+    ]
+    if not chosen:
+        raise UnknownWorker(
+            f"{'.'.join(scope) or 'the fleet'} has no worker" + (f" that matches {where}" if where.narrows else "")
+        )
+    return sorted(chosen, key=lambda verdict: verdict.name)
+
+
+def _refuse_emptying(snapshot: Snapshot, chosen: list[Verdict]) -> None:
+    leaving = {verdict.name for verdict in chosen}
+    for verdict in chosen:
+        if (group := group_of(snapshot.groups, verdict)) and verdict.name in group.members:
+            leaving.update(group.members)
+    left = Counter(map(duty, snapshot.workers.values()))
+    left.subtract(duty(snapshot.workers[name]) for name in leaving if name in snapshot.workers)
+    if emptied := [
+        f"{model!r} in {namespace} ({role})" for (namespace, model, role), n in sorted(left.items()) if not n
+    ]:
+        raise WouldEmpty(f"this leaves no worker for {', '.join(emptied)}")
+
+
+async def _act(
+    etcd: Etcd,
+    action: str,
+    edit: marks.Edit,
+    worker: str | None,
+    target: Target,
+    check: Callable[[Snapshot, list[Verdict]], None] | None = None,
+) -> list[Outcome]:
+    dry_run = target.get("dry_run", False)
+    with tracer.start_as_current_span(f"rollbook.{action}", attributes={"dry_run": dry_run}) as span:
+        snapshot = await _list(etcd, _scope(worker, target))
+        chosen = _choose(snapshot, worker, target)
+        span.set_attribute("workers", len(chosen))
+        if check:
+            check(snapshot, chosen)
+        outcomes: list[Outcome] = []
+        names = (verdict.name for verdict in chosen)
+
+        async def work() -> None:
+            for name in names:
+                try:
+                    outcomes.append(Outcome(name, await marks.edit_mark(etcd, name, edit, dry_run=dry_run)))
+                except RollbookError as error:
+                    if worker:
+                        raise
+                    outcomes.append(Outcome(name, False, str(error)))
+
+        await gather([work] * min(_AT_ONCE, len(chosen)))
+        return sorted(outcomes)

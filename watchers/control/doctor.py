@@ -1,0 +1,209 @@
+"""Checks an etcd cluster and the records in it. Each finding says what to do."""
+
+import re
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Literal, NamedTuple
+
+from rollbook.discovery._support.tasks import gather
+from rollbook.discovery.errors import AccessDenied, Compacted, EtcdError
+from rollbook.discovery.etcd import Link, Settings
+from rollbook.discovery.etcd import etcd_pb2 as pb
+from rollbook.discovery.etcd.failures import Forbidden
+from rollbook.discovery.etcd.link import PING_TIMEOUT, Token
+from rollbook.discovery.etcd.ops import Span
+from rollbook.discovery.format.keys import Keyspace
+
+from ..fleet.entries import Exclusion, Worker
+from ..sources.listing import list_once
+
+_DEFAULT_QUOTA = 2 << 30
+_LONG_HISTORY = 100_000
+# The first releases of 3.4 and 3.5 with each fix, from etcd's changelogs.
+_FIXES = (
+    ({4: 31, 5: 13}, "a deposed leader can revoke healthy leases"),
+    ({4: 36, 5: 18}, "a watch can miss a delete made at the compacted revision"),
+    ({4: 31, 5: 13}, "a lagging watch can lose events after a compaction"),
+    ({4: 38, 5: 23}, "renewing a revoked lease can seem to succeed"),
+    ({5: 3}, "a crash can leave members with different data"),
+)
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warning", "error"]
+    check: str
+    message: str
+    advice: str = ""
+
+
+Status = pb.StatusReply | EtcdError | None
+"""None for a member that has a quorum, and shows its status only to root."""
+
+
+async def diagnose(settings: Settings) -> list[Finding]:
+    token = Token()
+    links = [Link(address, settings, token) for address in settings.addresses]
+    try:
+        statuses: dict[Link, Status] = {}
+        await gather(partial(_ask_status, link, statuses) for link in links)
+        findings = [_endpoint(link, statuses[link]) for link in links]
+        well = [link for link, finding in zip(links, findings, strict=True) if finding.level == "ok"]
+        findings += _cluster([status for status in statuses.values() if isinstance(status, pb.StatusReply)])
+        if None in statuses.values():
+            findings.append(_needs_root("version and size"))
+        if well:
+            try:
+                async for finding in _inspect(well[0], settings, len(well)):
+                    findings.append(finding)
+            except EtcdError as error:
+                findings.append(_failure("quorum", error))
+        return findings
+    finally:
+        for link in links:
+            await link.close()
+
+
+async def _ask_status(link: Link, statuses: dict[Link, Status]) -> None:
+    try:
+        statuses[link] = None
+        with suppress(Forbidden):
+            statuses[link] = await link.call("Maintenance/Status", pb.Empty(), pb.StatusReply, PING_TIMEOUT)
+        if statuses[link] is None:
+            await link.reach()
+    except EtcdError as error:
+        statuses[link] = error
+
+
+def _needs_root(what: str) -> Finding:
+    return Finding("warning", "credentials", f"this etcd shows its {what} only to root", "run doctor as root to check")
+
+
+def _failure(check: str, error: EtcdError) -> Finding:
+    if isinstance(error, AccessDenied):
+        return Finding("error", "credentials", str(error), "check the ETCD_AUTH_* settings, and the user's roles")
+    if "no leader" in str(error):
+        return Finding("error", "quorum", str(error), "bring back a majority of the members")
+    return Finding("error", check, str(error), "start that member, or correct ETCD_ENDPOINTS")
+
+
+def _endpoint(link: Link, status: Status) -> Finding:
+    if isinstance(status, EtcdError):
+        return _failure("endpoint", status)
+    if status is None:
+        return Finding("ok", "endpoint", f"{link.address} answers")
+    if not status.leader:
+        return Finding("error", "quorum", f"{link.address} has no leader", "bring back a majority of the members")
+    return Finding("ok", "endpoint", f"{link.address} answers, with etcd {status.version}")
+
+
+def _cluster(statuses: Sequence[pb.StatusReply]) -> Iterator[Finding]:
+    if len({status.header.cluster_id for status in statuses}) > 1:
+        yield Finding(
+            "error", "endpoint", "the endpoints belong to different clusters", "list only one cluster's members"
+        )
+    for version in sorted({status.version for status in statuses}):
+        yield check_version(version)
+    if statuses:
+        fullest = max(statuses, key=lambda status: status.db_size)
+        quota = fullest.db_size_quota if fullest.db_size_quota > 0 else _DEFAULT_QUOTA
+        of = "its quota" if fullest.db_size_quota > 0 else "the default quota"
+        message = f"the database takes {fullest.db_size / 2**20:,.1f} MiB, {fullest.db_size / quota:.0%} of {of}"
+        if fullest.db_size > 0.8 * quota:
+            yield Finding(
+                "warning", "quota", message, "compact and run `etcdctl defrag`, or raise --quota-backend-bytes"
+            )
+        else:
+            yield Finding("ok", "quota", message)
+
+
+def check_version(version: str) -> Finding:
+    major, minor, patch = (*map(int, re.findall(r"\d+", version)), 0, 0, 0)[:3]
+    if (major, minor) < (3, 4):
+        return Finding("error", "version", f"etcd {version} is too old", "upgrade to 3.5.23 or later")
+    if bugs := [bug for fixed, bug in _FIXES if major == 3 and patch < fixed.get(minor, 0)]:
+        return Finding("warning", "version", f"in etcd {version}, {'; '.join(bugs)}", "upgrade to 3.5.23 or later")
+    return Finding("ok", "version", f"etcd {version} has none of the watch or lease bugs that rollbook knows of")
+
+
+async def _inspect(link: Link, settings: Settings, answering: int) -> AsyncIterator[Finding]:
+    keys = Keyspace(settings.key_prefix.encode())
+    readable = Span(keys.everything[0])
+    revision = await link.revision(readable.start)
+    await link.range(Span(*keys.everything), limit=1, keys_only=True)
+    yield Finding("ok", "credentials", "the records can be read")
+    for what, check in (("members", partial(_quorum, link, answering)), ("alarms", partial(_alarms, link))):
+        try:
+            yield await check()
+        except Forbidden:
+            yield _needs_root(what)
+    yield await _compaction(link, readable, revision)
+    for finding in await _records(link, keys):
+        yield finding
+
+
+async def _quorum(link: Link, answering: int) -> Finding:
+    members = (await link.call("Cluster/MemberList", pb.Empty(), pb.MembersReply)).members
+    voters = sum(not member.is_learner for member in members)
+    if voters < 3:
+        return Finding(
+            "warning", "quorum", f"a cluster of {voters} survives no failure", "run three members in production"
+        )
+    if answering < voters:
+        return Finding(
+            "warning", "quorum", f"{answering} of {voters} members were reached", "list all in ETCD_ENDPOINTS"
+        )
+    return Finding("ok", "quorum", f"all {voters} members answer")
+
+
+async def _alarms(link: Link) -> Finding:
+    kinds = {alarm.kind for alarm in (await link.call("Maintenance/Alarm", pb.Empty(), pb.AlarmsReply)).alarms}
+    if pb.AlarmsReply.Alarm.CORRUPT in kinds:
+        return Finding("error", "alarms", "a member's data is corrupt", "remove that member, and add it back empty")
+    if kinds:
+        advice = "compact, then run `etcdctl defrag` and `etcdctl alarm disarm`"
+        return Finding("error", "alarms", "etcd is out of space, and refuses new workers", advice)
+    return Finding("ok", "alarms", "none is raised")
+
+
+async def _compaction(link: Link, readable: Span, revision: int) -> Finding:
+    try:
+        await link.range(readable, revision=1)
+    except Compacted:
+        return Finding("ok", "compaction", "history has been compacted")
+    message = f"history has never been compacted, and holds {revision:,} revisions"
+    if revision > _LONG_HISTORY:
+        return Finding("warning", "compaction", message, "run etcd with --auto-compaction-retention=1h")
+    return Finding("ok", "compaction", message, "make sure that etcd runs with --auto-compaction-retention")
+
+
+async def _records(link: Link, keys: Keyspace) -> list[Finding]:
+    findings = []
+
+    def check_lease(kv: pb.KeyValue) -> None:
+        if not kv.lease and (parsed := keys.parse(kv.key)) and parsed[0] != "marks":
+            message = f"{keys.printable(kv.key)} has no lease, so it will outlive its worker"
+            findings.append(Finding("warning", "leaseless", message, "write it under a lease, or `etcdctl del` it"))
+
+    snapshot = await list_once(link, keys, (), check_lease)
+    findings += sorted(filter(None, map(_examine, snapshot.verdicts())))
+    return findings or [Finding("ok", "records", f"all are valid; {len(snapshot.workers)} workers are routable")]
+
+
+def _examine(verdict: Worker | Exclusion) -> Finding | None:
+    name = verdict.name
+    if isinstance(verdict, Worker):
+        if lost := verdict.taints - verdict.stored_card.taints:
+            message = f"{name} has overwritten the operator's taint {min(lost)!r}, so Dynamo's routers don't see it"
+            return Finding("warning", "taints", message, "run the same `rollbook taint add` again")
+    elif verdict.state == "invalid":
+        return Finding(
+            "error", "invalid", f"{name}: {verdict.reason}", "correct its writer, or `etcdctl del` the record"
+        )
+    elif verdict.state == "incomplete":
+        return Finding("warning", "orphaned", f"{name}: {verdict.reason}", "if this lasts, restart the worker")
+    elif verdict.state == "gone" and verdict.lifecycle is None:
+        return Finding(
+            "warning", "orphaned", f"{name}: {verdict.reason}", f"if it won't, `rollbook marks clear {name}`"
+        )
+    return None

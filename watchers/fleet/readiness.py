@@ -1,0 +1,125 @@
+"""Whether each model can serve, by Dynamo's rule."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from rollbook.discovery.format.cards import Role
+from rollbook.discovery.format.stored_card import parse_card, shared
+
+from .entries import Capacity, Worker
+from .index import matching
+from .selector import ANY, Selector
+from .snapshot import Snapshot
+
+# These differ between workers by design.
+_PER_WORKER = {
+    "runtime_config",
+    "runtime_data",
+    "taints",
+    "topology_domains",
+    "stable_routing_id",
+    "data_parallel_start_rank",
+    "disaggregated_endpoint",
+    "total_kv_blocks",
+}
+_PATH = re.compile(rb'"path":"[^"]*"')
+
+
+class Model(Struct, frozen=True):
+    """One model in one namespace."""
+
+    namespace: str
+    name: str
+    ready: bool
+    lacks: tuple[str, ...]
+    roles: Mapping[Role, int]
+    """Routable workers by role."""
+    capacity: Capacity
+    differing: tuple[str, ...]
+    """Card fields on which workers of one role disagree, as they do during a rollout."""
+
+
+def models(snapshot: Snapshot, where: Selector = ANY) -> list[Model]:
+    """Every model that has a card, judged by the workers that match."""
+    if len(_summaries) > 4096 + 2 * len(snapshot.workers):
+        _summaries.clear()
+    live: dict[tuple[str, str], list[Worker]] = {}
+    idle: dict[tuple[str, str], list[Worker]] = {}
+    for worker in matching(snapshot, where).values():
+        live.setdefault((worker.namespace, worker.model), []).append(worker)
+    for exclusion in snapshot.excluded.values():
+        if (each := exclusion.worker) and exclusion.state != "headless" and where.matches(each):
+            idle.setdefault((each.namespace, each.model), []).append(each)
+    return [_judge(*key, live.get(key, []), idle.get(key, [])) for key in sorted(live.keys() | idle.keys())]
+
+
+def _judge(namespace: str, name: str, live: list[Worker], idle: list[Worker]) -> Model:
+    summaries = [_summary(worker.stored_card.json) for worker in live]
+    lacks = tuple(dict.fromkeys(_lacks(live, summaries, idle)))
+    fields: dict[Role, set[frozenset[tuple[str, bytes]]]] = {}
+    for worker, summary in zip(live, summaries, strict=True):
+        fields.setdefault(worker.role, set()).add(summary.fields)
+    differing = {name for sets in fields.values() for name, _ in frozenset.union(*sets) - frozenset.intersection(*sets)}
+    roles = dict(sorted(Counter(worker.role for worker in live).items()))
+    return Model(
+        namespace,
+        name,
+        not lacks,
+        lacks,
+        roles,
+        Capacity.sum([each.capacity for each in summaries]),
+        tuple(sorted(differing)),
+    )
+
+
+def _lacks(live: list[Worker], summaries: list["_Summary"], idle: list[Worker]) -> Iterator[str]:
+    if not live:
+        yield "no worker is routable"
+        return
+    if any(worker.stored_card.role is None for worker in (*live, *idle)):
+        return  # A card from before roles existed reduces the rule to the check above.
+    served = {worker.role for worker in live}
+    for role in sorted({worker.role for worker in idle} - served):
+        yield f"no {role} worker is routable"
+    sets = set()
+    for worker, summary in zip(live, summaries, strict=True):
+        sets.add((worker.role, worker.endpoint, summary.model_type))
+        if summary.needs and not any(served.issuperset(option) for option in summary.needs):
+            yield f"{worker.role} needs {' or '.join(' and '.join(option) for option in summary.needs)}"
+    for role, count in sorted(Counter(role for role, _, _ in sets).items()):
+        if count > 1 and role != "aggregated":
+            yield f"{role} is served by {count} different endpoints or model types, and may have only one"
+
+
+class _Summary(Struct, frozen=True):
+    model_type: str
+    needs: Sequence[Sequence[Role]]
+    fields: frozenset[tuple[str, bytes]]
+    capacity: Capacity
+
+
+# By card, and sized by the fleet, since a page asks every second.
+_summaries: dict[bytes, _Summary] = {}
+
+
+def _summary(json: bytes) -> _Summary:
+    return _summaries.get(json) or _summaries.setdefault(json, _summarize(json))
+
+
+def _summarize(json: bytes) -> _Summary:
+    card = parse_card(json)
+    config = card.runtime_config
+    fields = msgspec.structs.asdict(card) | msgspec.structs.asdict(config)
+    fields |= {f"runtime_data.{name}": value for name, value in config.runtime_data.items()}
+    fields["context_length"] = config.context_length or card.context_length
+    # A file's path is the worker's own; its checksum is the model's.
+    encoded = (
+        (name, _PATH.sub(b"", msgspec.json.encode(value, order="deterministic")))
+        for name, value in fields.items()
+        if value is not None and name not in _PER_WORKER
+    )
+    return _Summary(card.model_type, card.needs, shared(frozenset(encoded)), Capacity.of(config))

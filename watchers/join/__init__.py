@@ -1,0 +1,1 @@
+"""From stored keys to entries, by pure rules."""

@@ -1,0 +1,79 @@
+"""Whether one worker is routable, from its own records alone."""
+
+from msgspec import Struct
+
+from rollbook.discovery.format.records import Lifecycle, Mark
+from rollbook.discovery.format.stored_card import StoredCard
+
+from ..fleet.entries import Exclusion, ExclusionState, Verdict, Worker
+
+NONE: frozenset[str] = frozenset()
+
+
+class Invalid(Struct, frozen=True, gc=False):
+    reason: str
+
+
+class Records(Struct, gc=False):
+    """What is stored under one worker's name."""
+
+    name: str
+    url: str | Invalid | None = None
+    card: StoredCard | Invalid | None = None
+    lifecycle: Lifecycle | None = None
+    mark: Mark | None = None
+    adapters: dict[str, str] | None = None
+    """Names by key suffix."""
+    adapter_names: frozenset[str] | None = NONE
+    """None when `adapters` has changed, so that other updates don't pay for them."""
+
+    @property
+    def has_worker(self) -> bool:
+        return not (self.url is None and self.card is None and self.lifecycle is None)
+
+
+def judge(records: Records) -> Verdict | None:
+    name, url, card, lifecycle, mark = (
+        records.name,
+        records.url,
+        records.card,
+        records.lifecycle,
+        records.mark,
+    )
+    address = url if isinstance(url, str) else lifecycle.url if lifecycle else ""
+    worker = None
+    if isinstance(card, StoredCard):
+        if records.adapter_names is None:
+            records.adapter_names = frozenset((records.adapters or {}).values())
+        # A Dynamo worker that sets its taints overwrites the operator's in the card, but not in the mark.
+        taints = card.taints | mark.taints if mark else card.taints
+        worker = Worker(name, address, taints, records.adapter_names, card, lifecycle, mark)
+    objection = _objection(records)
+    if objection is None:
+        return worker
+    return Exclusion(name, *objection, address, worker, lifecycle, mark)
+
+
+def _objection(records: Records) -> tuple[ExclusionState, str] | None:
+    url, card, lifecycle, mark = records.url, records.card, records.lifecycle, records.mark
+    if isinstance(card, Invalid):
+        return "invalid", card.reason
+    if isinstance(url, Invalid):
+        return "invalid", url.reason
+    if lifecycle and lifecycle.state != "ready":
+        return lifecycle.state, lifecycle.reason or f"the worker says that it is {lifecycle.state}"
+    if mark and not records.has_worker:
+        return "gone", "only an operator's mark is left; it applies again if the worker returns"
+    if mark and mark.cordoned:
+        return "cordoned", mark.reason or "an operator cordoned it"
+    if lifecycle and (group := lifecycle.group) and group.headless:
+        return "headless", f"rank {group.rank} of {group.name} is headless, and takes no traffic"
+    if card is None:
+        if url is None and lifecycle is None and not records.adapters:
+            return None
+        if ".worker_kv_query_source_" in records.name:
+            return "helper", "a helper endpoint of a Dynamo worker; it serves no model"
+        return "incomplete", "it has no base model card"
+    if url is None:
+        return "incomplete", "it has a model card but no instance record; it is starting, or has withdrawn"
+    return None

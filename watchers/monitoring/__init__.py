@@ -1,0 +1,1 @@
+"""What a fleet tells its operators: alarms and gauges."""

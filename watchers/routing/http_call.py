@@ -1,0 +1,52 @@
+"""HTTP requests for `broadcast`."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import msgspec
+
+from rollbook.discovery._support.http import read_body
+from rollbook.discovery.errors import InvalidInput, RollbookError
+
+from ..fleet.entries import Worker
+
+
+class HttpError(RollbookError):
+    def __init__(self, message: str, status: int = 0, body: Any = None) -> None:
+        super().__init__(message)
+        self.status, self.body = status, body
+
+
+@asynccontextmanager
+async def http_request(method: str, path: str, **options: Any) -> AsyncIterator[Callable[..., Awaitable[Any]]]:
+    """A `call` for `broadcast` that sends one HTTP request, and gives the answer's JSON or text.
+
+    `options`, and a broadcast's `arguments`, go to aiohttp: `json`, `params`, `headers` and so on. A
+    status outside 2xx is an `HttpError`, and so is `{"success": false}`, which vLLM sends with a 200.
+    """
+    import aiohttp  # A watch client never pays for importing it.
+
+    if not path.startswith("/") or not method.isalpha():
+        raise InvalidInput(f"{method!r} {path!r} is not an HTTP method, and a path that starts with /")
+
+    async def call(worker: Worker, **arguments: Any) -> Any:
+        if not worker.url.startswith(("http://", "https://")):
+            raise HttpError(f"{worker.url} is not an HTTP address")
+        async with session.request(method, worker.url + path, allow_redirects=False, **options | arguments) as response:
+            data = await read_body(response)
+        try:
+            body = msgspec.json.decode(data)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            body = data.decode(errors="replace")
+        if response.status >= 300:
+            raise HttpError(f"HTTP {response.status}", response.status, body)
+        if isinstance(body, dict) and body.get("success") is False:
+            raise HttpError(f"HTTP {response.status} with success: false", response.status, body)
+        return body
+
+    unlimited = aiohttp.TCPConnector(limit=0)  # The broadcast bounds both the number and the time.
+    async with aiohttp.ClientSession(
+        connector=unlimited, timeout=aiohttp.ClientTimeout(), cookie_jar=aiohttp.DummyCookieJar()
+    ) as session:
+        yield call

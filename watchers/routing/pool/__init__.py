@@ -1,0 +1,1 @@
+"""One client for each routable worker, and the choice among them."""

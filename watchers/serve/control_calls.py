@@ -1,0 +1,68 @@
+"""`rollbook.v1.Discovery`: the calls that change the fleet."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import anyio
+
+from rollbook.discovery._support.tasks import task_group
+from rollbook.discovery.errors import InvalidInput
+
+from ..control import actions
+from ..wire import discovery_pb2 as pb
+from ..wire.messages import read_selector
+from .hub import Hub
+from .read_calls import Context
+
+_EDITS = {pb.TaintRequest.ADD: "add", pb.TaintRequest.REMOVE: "remove", pb.TaintRequest.SET: "set"}
+
+
+class Changes:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+
+    async def taint(self, request: pb.TaintRequest, context: Context) -> None:
+        if request.edit not in _EDITS:
+            raise InvalidInput("edit must be ADD, REMOVE or SET")
+        arguments = _target(request.target)
+        arguments[_EDITS[request.edit]] = request.taints
+        await _report(await actions.taint(self._hub.etcd, **arguments), context)
+
+    async def cordon(self, request: pb.CordonRequest, context: Context) -> None:
+        await _report(await actions.cordon(self._hub.etcd, **_cordon(request)), context)
+
+    async def uncordon(self, request: pb.Target, context: Context) -> None:
+        await _report(await actions.uncordon(self._hub.etcd, **_target(request)), context)
+
+    async def drain(self, request: pb.CordonRequest, context: Context) -> None:
+        sender, receiver = anyio.create_memory_object_stream[actions.Draining](math.inf)
+
+        async def run() -> None:
+            with sender:
+                await actions.drain(self._hub.etcd, progress=sender.send_nowait, **_cordon(request))
+
+        with receiver:
+            async with task_group() as tasks:
+                tasks.start_soon(run)
+                async for worker, phase, in_flight in receiver:
+                    progress = pb.DrainProgress(worker=worker, phase=phase.upper(), in_flight=in_flight)
+                    await context.write(progress.SerializeToString())
+
+
+def _target(target: pb.Target) -> dict[str, Any]:
+    return {
+        "worker": target.worker,
+        "scope": target.scope,
+        "where": read_selector(target.selector),
+        "dry_run": target.dry_run,
+    }
+
+
+def _cordon(request: pb.CordonRequest) -> dict[str, Any]:
+    return _target(request.target) | {"reason": request.reason, "force": request.force}
+
+
+async def _report(outcomes: Iterable[actions.Outcome], context: Context) -> None:
+    for outcome in outcomes:
+        await context.write(pb.Outcome(**outcome._asdict()).SerializeToString())

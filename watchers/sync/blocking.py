@@ -1,0 +1,173 @@
+"""Connections, watches and registrations whose calls block.
+
+Each connection runs its own event loop in a thread, so leases stay alive whatever the caller does.
+"""
+
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, closing, contextmanager
+from functools import partial
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack
+
+from rollbook import discovery
+from rollbook.discovery import Closed, Credentials, Etcd, ModelCard, RollbookError
+from rollbook.discovery.format.records import Mark
+from rollbook.discovery.registrar.registration import Options, Update
+
+from .. import watching
+from ..fleet.selector import ANY, Selector
+from ..fleet.snapshot import Snapshot
+from ..sources import relay
+from .portal import Portal
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Source = TypeVar("Source", Etcd, relay.Relay)
+
+
+class Connection(Generic[Source]):
+    def __init__(self, portal: Portal, source: Source) -> None:
+        self.source: Source = source
+        """The async connection, to pass to functions that `run` runs."""
+        self._portal = portal
+
+    def run(self, function: Callable[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run any async function of rollbook, such as `cordon`, on this connection's loop."""
+        self.source.home.check_process()
+        return self._portal.call(partial(function, *args, **kwargs))
+
+    def enter(self, scope: AbstractAsyncContextManager[T]) -> AbstractContextManager[T]:
+        """Enter any async scope of rollbook on this connection's loop."""
+        self.source.home.check_process()
+        return self._portal.entered(scope)
+
+
+@contextmanager
+def _connected(scope: AbstractAsyncContextManager[Source]) -> Iterator[Connection[Source]]:
+    with closing(Portal()) as portal, portal.entered(scope) as source:
+        yield Connection(portal, source)
+
+
+def connect(
+    endpoints: str | None = None,
+    *,
+    timeout: float | None = None,
+    key_prefix: str | None = None,
+    credentials: Credentials | None = None,
+) -> AbstractContextManager[Connection[Etcd]]:
+    return _connected(discovery.connect(endpoints, timeout=timeout, key_prefix=key_prefix, credentials=credentials))
+
+
+def connect_relay(
+    addresses: str | None = None, *, token: str | None = None, timeout: float = 120
+) -> AbstractContextManager[Connection[relay.Relay]]:
+    return _connected(relay.connect_relay(addresses, token=token, timeout=timeout))
+
+
+class Watch:
+    def __init__(self, connection: Connection[Etcd] | Connection[relay.Relay], fleet: watching.Watch) -> None:
+        self.source = fleet
+        """The async watch, to pass to functions that `Connection.run` runs."""
+        self._connection = connection
+
+    @property
+    def current(self) -> Snapshot:
+        self._connection.source.home.check_process()  # A forked copy would say `live` for ever.
+        return self.source.current
+
+    @property
+    def confirmed_at(self) -> float:
+        return self.source.confirmed_at
+
+    def wait_for(self, condition: Callable[[Snapshot], object], timeout: float | None = None) -> Snapshot:
+        """The condition runs in the connection's thread, so it must not block."""
+        return self._connection.run(self.source.wait_for, condition, timeout)
+
+    def __iter__(self) -> Iterator[Snapshot]:
+        while True:
+            yield (seen := self.current)
+            if seen.status == "closed":
+                return
+            try:
+                self.wait_for(partial(_is_not, seen))
+            except Closed:
+                if self.current.status != "closed":
+                    raise
+
+
+def _is_not(seen: Snapshot, snapshot: Snapshot) -> bool:
+    return snapshot is not seen
+
+
+@contextmanager
+def watch(
+    connection: Connection[Etcd] | Connection[relay.Relay], scope: str | None = None, where: Selector = ANY
+) -> Iterator[Watch]:
+    with connection.enter(watching.watch(connection.source, scope, where)) as fleet:
+        yield Watch(connection, fleet)
+
+
+class Registration:
+    """If a newer process takes the id, each change raises `Superseded`, and so does leaving the block."""
+
+    def __init__(self, connection: Connection[Etcd], me: discovery.Registration) -> None:
+        self.name, self.id, self.endpoint = me.name, me.id, me.endpoint
+        self.connection = connection
+        self.source = me
+
+    @property
+    def status(self) -> str:
+        return self.source.status
+
+    @property
+    def error(self) -> RollbookError | None:
+        return self.source.error
+
+    @property
+    def mark(self) -> Mark | None:
+        return self.source.mark
+
+    @property
+    def card(self) -> ModelCard | None:
+        return self.source.card
+
+    @property
+    def taints(self) -> frozenset[str]:
+        return self.source.taints
+
+    @property
+    def adapters(self) -> frozenset[str]:
+        return self.source.adapters
+
+    def set_taints(self, taints: Iterable[str]) -> bool:
+        return self.connection.run(self.source.set_taints, taints)
+
+    def set_card(self, card: ModelCard) -> bool:
+        return self.connection.run(self.source.set_card, card)
+
+    def add_adapter(self, name: str) -> bool:
+        return self.connection.run(self.source.add_adapter, name)
+
+    def remove_adapter(self, name: str) -> bool:
+        return self.connection.run(self.source.remove_adapter, name)
+
+    def withdraw(self, reason: str = "") -> bool:
+        return self.connection.run(self.source.withdraw, reason)
+
+    def resume(self) -> bool:
+        return self.connection.run(self.source.resume)
+
+    def update(self, **changes: Unpack[Update]) -> bool:
+        return self.connection.run(self.source.update, **changes)
+
+
+@contextmanager
+def register(
+    connection: Connection[Etcd],
+    endpoint: str,
+    card: ModelCard | None,
+    *,
+    url: str = "",
+    **options: Unpack[Options],
+) -> Iterator[Registration]:
+    with connection.enter(discovery.register(connection.source, endpoint, card, url=url, **options)) as me:
+        yield Registration(connection, me)
