@@ -16,22 +16,22 @@ Exit status: 0 done, 1 failed or timed out, 2 bad input, 3 etcd is unreachable o
 """
 
 COMMANDS = {
-    "demo": ("demo:demo", "Take a short tour, on a private etcd."),
-    "dev": ("serve:dev", "Run a local etcd."),
-    "register": ("register:register", "Register an engine, as its sidecar."),
-    "ls": ("ls:ls", "List the workers, and what is not routable."),
-    "models": ("ls:models", "Show whether each model can serve."),
-    "watch": ("watch:watch", "Follow the fleet as it changes."),
-    "wait": ("watch:wait", "Wait for workers, or for a ready model."),
-    "explain": ("ls:explain", "Show where one worker stands, and why."),
-    "taint": ("control:taint", "Add, remove or set an operator's taints."),
-    "cordon": ("control:cordon", "Stop new requests to workers."),
-    "uncordon": ("control:uncordon", "Let cordoned workers take requests again."),
-    "drain": ("control:drain", "Cordon workers, and wait until they are idle."),
-    "marks": ("control:marks", "List or clear cordons and operators' taints."),
-    "broadcast": ("broadcast:broadcast", "Send one HTTP request to every worker."),
-    "serve": ("serve:serve", "Serve the fleet over gRPC and HTTP."),
-    "doctor": ("doctor:doctor", "Check etcd and its records."),
+    "demo": "Take a short tour, on a private etcd.",
+    "dev": "Run a local etcd.",
+    "register": "Register an engine, as its sidecar.",
+    "ls": "List the workers, and what is not routable.",
+    "models": "Show whether each model can serve.",
+    "watch": "Follow the fleet as it changes.",
+    "wait": "Wait for workers, or for a ready model.",
+    "explain": "Show where one worker stands, and why.",
+    "taint": "Add, remove or set an operator's taints.",
+    "cordon": "Stop new requests to workers.",
+    "uncordon": "Let cordoned workers take requests again.",
+    "drain": "Cordon workers, and wait until they are idle.",
+    "marks": "List or clear cordons and operators' taints.",
+    "broadcast": "Send one HTTP request to every worker.",
+    "serve": "Serve the fleet over gRPC and HTTP.",
+    "doctor": "Check etcd and its records.",
 }
 
 
@@ -58,12 +58,9 @@ def main() -> None:
     ) -> None:
         pass
 
-    for name, (target, summary) in COMMANDS.items():
-        module, _, attribute = target.partition(":")
+    for name, summary in COMMANDS.items():
         command = (
-            getattr(import_module(f".commands.{module}", __package__), attribute)
-            if [name] == sys.argv[1:2]
-            else lambda: None
+            getattr(import_module(f".commands.{name}", __package__), name) if [name] == sys.argv[1:2] else lambda: None
         )
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)

@@ -11,8 +11,9 @@ from typing import Any, NoReturn, ParamSpec
 
 import anyio
 
+from rollbook.discovery._support.latest import Latest
 from rollbook.discovery._support.rpc import default_grpc_variable
-from rollbook.discovery._support.tasks import Latest, background, first_error
+from rollbook.discovery._support.tasks import background, first_error
 from rollbook.discovery.errors import EtcdError, InvalidInput, RollbookError, UnknownWorker
 
 from .output import plain, warn

@@ -15,7 +15,8 @@ import anyio
 from anyio import to_thread
 
 from rollbook.discovery import Membership, ModelCard, connect
-from rollbook.discovery._support.tasks import Latest, background, gather
+from rollbook.discovery._support.latest import Latest
+from rollbook.discovery._support.tasks import background, gather
 from rollbook.watchers import watch
 from rollbook.watchers.fleet.entries import as_worker
 from tests.rig.cluster import Cluster

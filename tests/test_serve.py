@@ -11,7 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from rollbook.discovery import AccessDenied, InvalidInput
 from rollbook.watchers import connect_relay, watch
-from rollbook.watchers.outputs.feeds import route_prefix
+from rollbook.watchers.outputs.traefik import route_prefix
 from rollbook.watchers.serve import Access
 from rollbook.watchers.wire import SERVICE
 from rollbook.watchers.wire import discovery_pb2 as pb

@@ -10,8 +10,9 @@ import anyio
 import pytest
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
+from rollbook.discovery._support.latest import Latest
 from rollbook.discovery._support.rpc import grpc_server, serving_grpc
-from rollbook.discovery._support.tasks import Latest, background, task_group
+from rollbook.discovery._support.tasks import background, task_group
 from rollbook.discovery.sidecar import run_sidecar
 from rollbook.discovery.sidecar.config import worker_spec
 from rollbook.watchers import drain, watch

@@ -1,6 +1,7 @@
 """The read side: watching a fleet, and an operator's control of it."""
 
-from .control.actions import WouldEmpty, clear_marks, cordon, drain, taint, uncordon
+from .control.actions import WouldEmpty, clear_marks, cordon, taint, uncordon
+from .control.drain import drain
 from .fleet.entries import Exclusion, Group, Worker
 from .fleet.lookup import find
 from .fleet.selector import Selector

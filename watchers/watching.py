@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from msgspec.structs import replace
 
-from rollbook.discovery._support.tasks import Latest
+from rollbook.discovery._support.latest import Latest
 from rollbook.discovery.errors import Closed, InvalidInput
 from rollbook.discovery.etcd import Etcd
 from rollbook.discovery.format.keys import parse_scope
@@ -16,14 +16,14 @@ from .fleet.selector import ANY, Selector
 from .fleet.snapshot import Snapshot
 from .sources.mirror import Mirror
 from .sources.narrowed import narrowed
-from .sources.publisher import View
+from .sources.publisher import Publisher
 from .sources.relay import Relay
 
 
 class Watch:
     """A fleet as it changes. Any number of tasks can read it, and a slow one holds up nothing."""
 
-    def __init__(self, view: View, where: Selector, check: Callable[[], None]) -> None:
+    def __init__(self, view: Publisher, where: Selector, check: Callable[[], None]) -> None:
         self.view = view
         self.where = where
         self._check = check
@@ -90,7 +90,7 @@ async def watch(source: Etcd | Relay, scope: str | None = None, where: Selector 
 
 
 @asynccontextmanager
-async def open_watch(view: View, where: Selector, check: Callable[[], None]) -> AsyncIterator[Watch]:
+async def open_watch(view: Publisher, where: Selector, check: Callable[[], None]) -> AsyncIterator[Watch]:
     fleet = Watch(view, where, check)
     try:
         with view.listening(fleet._latest.set):

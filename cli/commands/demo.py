@@ -19,7 +19,7 @@ from rollbook.watchers.serve import serve
 from ..output import say
 from ..runner import command
 from ..tables import describe_changes, print_snapshot
-from .serve import private_etcd
+from .dev import private_etcd
 
 ENDPOINT = "demo.llama.generate"
 CARD = ModelCard(name="llama-3-8b", runtime_config=RuntimeConfig(max_num_seqs=256, total_kv_blocks=8192))

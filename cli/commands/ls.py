@@ -1,24 +1,11 @@
-"""`ls`, `models` and `explain`."""
+"""`ls`."""
 
-from collections.abc import Iterator
-from typing import Annotated
+from rollbook.watchers.outputs.snapshot_json import snapshot_document
 
-from typer import Argument
-
-from rollbook.watchers import Snapshot, Worker, find, routing
-from rollbook.watchers.fleet.entries import Capacity, Verdict, as_worker, group_of, state_of
-from rollbook.watchers.fleet.lookup import bad_records, scope_of
-from rollbook.watchers.outputs.snapshot_json import explanation_document, since, snapshot_document
-
-from ..options import WORKER_HELP, EtcdOption, JsonOption, RelayOption, ScopeArgument, WhereOption, watched
-from ..output import age, print_json, print_table, say
+from ..options import EtcdOption, JsonOption, RelayOption, ScopeArgument, WhereOption, watched
+from ..output import print_json
 from ..runner import command
-from ..tables import capacity, print_snapshot, standing
-
-
-async def _snapshot(etcd: str | None, relay: str | None, scope: str, where: list[str] | None) -> Snapshot:
-    async with watched(etcd, relay, scope, where) as fleet:
-        return fleet.current
+from ..tables import print_snapshot
 
 
 @command()
@@ -30,89 +17,9 @@ async def ls(
     relay: RelayOption = None,
 ) -> None:
     """List the routable workers, the groups, and whatever else is stored, with the reason."""
-    snapshot = await _snapshot(etcd, relay, scope, where)
+    async with watched(etcd, relay, scope, where) as fleet:
+        snapshot = fleet.current
     if json:
         print_json(snapshot_document(snapshot))
     else:
         print_snapshot(snapshot)
-
-
-@command()
-async def models(
-    scope: ScopeArgument = "",
-    where: WhereOption = None,
-    json: JsonOption = False,
-    etcd: EtcdOption = None,
-    relay: RelayOption = None,
-) -> None:
-    """Show whether each model can serve, what it lacks, and on which card fields its workers differ."""
-    snapshot = await _snapshot(etcd, relay, scope, where)
-    found = routing.models(snapshot)
-    if json:
-        print_json({"revision": snapshot.revision, "status": snapshot.status, "models": found})
-        return
-    if found:
-        print_table(("MODEL", "NAMESPACE", "STATE", "WORKERS", "CAPACITY", "NOTES"), map(_model_row, found))
-        say()
-    say(f"{sum(model.ready for model in found)} of {len(found)} ready; {standing(snapshot)}")
-
-
-def _model_row(model: routing.Model) -> tuple[str, ...]:
-    roles = ", ".join(f"{count} {role}" for role, count in model.roles.items())
-    notes = [*model.lacks, *([f"cards differ in {', '.join(model.differing)}"] if model.differing else [])]
-    return (
-        model.name,
-        model.namespace,
-        "ready" if model.ready else "not ready",
-        roles,
-        capacity(model.capacity),
-        "; ".join(notes),
-    )
-
-
-@command()
-async def explain(
-    worker: Annotated[str, Argument(metavar="WORKER", help=WORKER_HELP)],
-    json: JsonOption = False,
-    etcd: EtcdOption = None,
-    relay: RelayOption = None,
-) -> None:
-    """Show whether a worker is routable, why not, and all that is known of it. --json adds its whole card."""
-    snapshot = await _snapshot(etcd, relay, scope_of(worker), None)
-    verdict = find(snapshot, worker)
-    if json:
-        print_json(explanation_document(snapshot, verdict))
-        return
-    say(f"{verdict.name} is " + ("routable" if isinstance(verdict, Worker) else f"not routable: {verdict.reason}"))
-    say()
-    print_table((), (row for row in _facts(snapshot, verdict) if row[1]))
-
-
-def _facts(snapshot: Snapshot, verdict: Verdict) -> Iterator[tuple[str, object]]:
-    lifecycle, mark, lasted = verdict.lifecycle, verdict.mark, age(since(verdict))
-    yield "state", state_of(verdict) + (lasted and f", for {lasted}") + ", unconfirmed" * verdict.unconfirmed
-    yield "url", verdict.url
-    if worker := as_worker(verdict):
-        config = worker.runtime_config
-        yield "model", worker.model
-        yield "aliases", ", ".join(worker.aliases)
-        yield "role", worker.role
-        yield "taints", ", ".join(sorted(worker.taints))
-        yield "adapters", ", ".join(sorted(worker.adapters))
-        yield "context length", config.context_length or worker.card.context_length
-        yield "capacity", capacity(Capacity.of(config))
-        yield "data parallel", f"{config.data_parallel_size} from rank {config.data_parallel_start_rank}"
-    if lifecycle:
-        yield "labels", ", ".join(f"{key}={value}" for key, value in sorted(lifecycle.labels.items()))
-        yield "incarnation", lifecycle.incarnation
-        yield "in flight", "" if lifecycle.in_flight is None else str(lifecycle.in_flight)
-        if lifecycle.group and (group := group_of(snapshot.groups, verdict)):
-            whole = f"has {group.lacks}" if group.lacks else "is ready"
-            yield "group", f"rank {lifecycle.group.rank} of {group.name}, which {whole}"
-            yield "group capacity", capacity(group.capacity)
-    if mark:
-        yield "cordon", mark.cordoned and f"{mark.reason or 'no reason given'}, for {age(mark.since)}"
-        yield "operator's taints", ", ".join(sorted(mark.taints))
-    for each in bad_records(snapshot, verdict.name):
-        yield "bad record", f"{each.name}: {each.reason}"
-    yield "as of", standing(snapshot)

@@ -10,7 +10,8 @@ from typer import Argument, Option
 from rollbook.discovery import InvalidInput, Registration, connect
 from rollbook.discovery._support.addresses import parse_address
 from rollbook.discovery._support.http import serving_http
-from rollbook.discovery._support.tasks import Latest, background
+from rollbook.discovery._support.latest import Latest
+from rollbook.discovery._support.tasks import background
 from rollbook.discovery.sidecar import WorkerSpec, read_card_file, read_config_file, run_sidecar
 from rollbook.discovery.sidecar.config import worker_spec
 from rollbook.discovery.sidecar.health import health_app, is_ready, notify_systemd

@@ -8,8 +8,11 @@ from typing import TypeVar
 
 import anyio
 
+from .._support.backoff import Backoff
+from .._support.latest import Latest
 from .._support.rpc import Home, let_cancellations_land
-from .._support.tasks import Backoff, Latest, Services, background, first_error, open_services, running_shielded
+from .._support.services import Services, open_services
+from .._support.tasks import background, first_error, running_shielded
 from .._support.telemetry import log
 from ..errors import AccessDenied, Closed, Compacted, EtcdError, InvalidInput, Unreachable
 from .link import Link, Token

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import anyio
 
-from .._support.tasks import Latest
+from .._support.latest import Latest
 from .._support.telemetry import log, meter
 from . import etcd_pb2 as pb
 from .connection import Etcd
@@ -34,7 +34,7 @@ class Lease:
     lost: Callable[["Lease"], None]
 
 
-class Keeper:
+class LeaseRenewer:
     def __init__(self, etcd: Etcd) -> None:
         self._etcd = etcd
         self._leases: dict[int, Lease] = {}

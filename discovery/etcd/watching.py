@@ -10,7 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from .._support.tasks import Latest, background
+from .._support.latest import Latest
+from .._support.tasks import background
 from ..errors import Compacted, EtcdError
 from . import etcd_pb2 as pb
 from .connection import Etcd
@@ -35,7 +36,7 @@ async def follow(
                 deliver(events)
 
 
-class Sentry:
+class KeyWatcher:
     """Tells many owners, over one stream, when their few keys change."""
 
     def __init__(self, etcd: Etcd) -> None:
@@ -45,7 +46,7 @@ class Sentry:
         self._outbox: Latest[deque[pb.Watch]] = Latest(deque())
 
     @contextmanager
-    def guarding(self, spans: Sequence[Span], notify: Callable[[int | None], None]) -> Iterator[None]:
+    def watching(self, spans: Sequence[Span], notify: Callable[[int | None], None]) -> Iterator[None]:
         """Call `notify` with the revision of each change, or with None when some may have been missed."""
         ids = [next(self._ids) for _ in spans]
         for watch_id, span in zip(ids, spans, strict=True):

@@ -17,7 +17,7 @@ from ..format.records import FORMAT, Mark, instance_record, own_record, read_bas
 from ..format.stored_card import with_taints
 from ..format.taints import RESERVED_PREFIX
 from .desired import MAX_LIFECYCLE_BYTES, takes_traffic
-from .worker_keys import Holdings, keyspace
+from .worker_keys import WorkerKeys, keyspace
 
 UNMARKED = Mark(format=FORMAT)
 
@@ -30,7 +30,7 @@ def clear(_: Mark) -> Mark:
 
 async def edit_mark(etcd: Etcd, name: str, edit: Edit, *, dry_run: bool = False) -> bool:
     """Whether anything had to change. `edit` must give the same result when it is applied twice."""
-    held = Holdings(keyspace(etcd), name)
+    held = WorkerKeys(keyspace(etcd), name)
     sent = False
 
     async def attempt(link: Link) -> bool:
@@ -50,7 +50,7 @@ async def edit_mark(etcd: Etcd, name: str, edit: Edit, *, dry_run: bool = False)
     return await etcd.attempt(attempt)
 
 
-def _plan(name: str, held: Holdings, edit: Edit) -> list[pb.Op]:
+def _plan(name: str, held: WorkerKeys, edit: Edit) -> list[pb.Op]:
     stored = held.stored
     if held.mark_key in stored and held.mark is None and edit is not clear:
         raise InvalidInput(f"the mark of {name} is invalid or from a newer rollbook; clear it first")
@@ -71,7 +71,7 @@ def _plan(name: str, held: Holdings, edit: Edit) -> list[pb.Op]:
     return [*_store_mark(held, new, lease), *card_writes, *instance_writes]
 
 
-def _follow_taints(name: str, held: Holdings, old: Mark, new: Mark) -> tuple[Mark, list[pb.Op]]:
+def _follow_taints(name: str, held: WorkerKeys, old: Mark, new: Mark) -> tuple[Mark, list[pb.Op]]:
     record = held.stored.get(held.card_key)
     try:
         now = read_base_card(name, record.value if record else b"").taints
@@ -88,7 +88,7 @@ def _follow_taints(name: str, held: Holdings, old: Mark, new: Mark) -> tuple[Mar
     return new, [ops.put(record.key, with_taints(record.value, own | new.taints), record.lease)]
 
 
-def _follow_cordon(name: str, held: Holdings, old: Mark, new: Mark, lease: int) -> tuple[Mark, list[pb.Op]]:
+def _follow_cordon(name: str, held: WorkerKeys, old: Mark, new: Mark, lease: int) -> tuple[Mark, list[pb.Op]]:
     instance, lifecycle = held.stored.get(held.instance_key), held.lifecycle
     if new.cordoned:
         if instance is None:
@@ -102,7 +102,7 @@ def _follow_cordon(name: str, held: Holdings, old: Mark, new: Mark, lease: int) 
     return replace(new, instance=""), writes
 
 
-def _store_mark(held: Holdings, mark: Mark, lease: int) -> list[pb.Op]:
+def _store_mark(held: WorkerKeys, mark: Mark, lease: int) -> list[pb.Op]:
     if not (mark.cordoned or mark.taints):
         return [ops.delete(Span(held.mark_key))] if held.mark_key in held.stored else []
     record = own_record(mark)

@@ -6,14 +6,15 @@ from typing import Literal, NamedTuple
 
 import anyio
 
-from .._support.tasks import Backoff, Latest
+from .._support.backoff import Backoff
+from .._support.latest import Latest
 from .._support.telemetry import log, meter
 from ..errors import AccessDenied, EtcdError, InvalidInput, LeaseNotFound, RollbookError, Superseded, TooLarge
 from ..etcd import Etcd, Link
-from ..etcd.leases import Keeper, Lease
+from ..etcd.leases import Lease, LeaseRenewer
 from ..format.records import Mark, is_dynamo
 from .desired import Desired
-from .worker_keys import Holdings, keyspace
+from .worker_keys import WorkerKeys, keyspace
 
 # A change waits this long for a broken link to be replaced, before it is left to the background.
 _RECONNECT_GRACE = 1.0
@@ -22,7 +23,7 @@ _SIGN_OFF_TIMEOUT = 1.5
 _lease_losses = meter.create_counter("rollbook.lease.losses", "{lease}", "Leases lost by live workers")
 
 
-class Progress(NamedTuple):
+class Report(NamedTuple):
     status: Literal["registered", "retrying", "closed"] = "retrying"
     error: RollbookError | None = None
     mark: Mark | None = None
@@ -47,14 +48,14 @@ class Refusal(NamedTuple):
 
 
 class Reconciler:
-    def __init__(self, etcd: Etcd, keeper: Keeper, desired: Desired, ttl: int) -> None:
+    def __init__(self, etcd: Etcd, renewer: LeaseRenewer, desired: Desired, ttl: int) -> None:
         self.desired = desired
         self.version = 1
         self.refusal: Refusal | None = None
-        self.progress = Latest(Progress())
-        self.holdings = Holdings(keyspace(etcd), desired.name)
+        self.report = Latest(Report())
+        self.worker_keys = WorkerKeys(keyspace(etcd), desired.name)
         self._etcd = etcd
-        self._keeper = keeper
+        self._renewer = renewer
         self._ttl = ttl
         self._lease: Lease | None = None
         self._accepted: Desired | None = None  # The last that etcd took.
@@ -89,16 +90,16 @@ class Reconciler:
             try:
                 await self._reconcile(await self._etcd.link(_RECONNECT_GRACE))
             except (EtcdError, InvalidInput) as error:
-                self._report(Progress("retrying", self._etcd.error or error, self.holdings.mark, version))
+                self._publish(Report("retrying", self._etcd.error or error, self.worker_keys.mark, version))
                 self.notice(None)
                 await (anyio.sleep(2) if isinstance(error, AccessDenied) else backoff.pause())
             else:
-                self._report(Progress("registered", None, self.holdings.mark, version))
+                self._publish(Report("registered", None, self.worker_keys.mark, version))
                 backoff.reset()
 
     def _close(self, error: RollbookError | None) -> None:
-        if self.progress.value.status != "closed":
-            self.progress.set(self.progress.value._replace(status="closed", error=error))
+        if self.report.value.status != "closed":
+            self.report.set(self.report.value._replace(status="closed", error=error))
 
     async def sign_off(self) -> None:
         """Remove the worker. If etcd is away, the lease's expiry does."""
@@ -106,38 +107,38 @@ class Reconciler:
         if self._lease is None or self._etcd.home.forked:
             return
         lease = self._lease
-        self._keeper.drop(lease)
+        self._renewer.drop(lease)
 
         async def leave(link: Link) -> None:
             with suppress(EtcdError):  # The revoke removes the keys too, and works on a full etcd.
-                await self.holdings.remove(link, lease.id)
+                await self.worker_keys.remove(link, lease.id)
             await link.revoke(lease.id)
 
         with anyio.move_on_after(_SIGN_OFF_TIMEOUT, shield=True), suppress(RollbookError):
             await self._etcd.attempt(leave)
 
-    def _report(self, progress: Progress) -> None:
-        before = self.progress.value
-        if progress.error and str(progress.error) != str(before.error):
-            log.warning("%s can't be stored, and will keep trying: %s", self.desired.name, progress.error)
-        elif before.error and not progress.error:
+    def _publish(self, report: Report) -> None:
+        before = self.report.value
+        if report.error and str(report.error) != str(before.error):
+            log.warning("%s can't be stored, and will keep trying: %s", self.desired.name, report.error)
+        elif before.error and not report.error:
             log.info("%s is registered", self.desired.name)
-        if progress != before:
-            self.progress.set(progress)
+        if report != before:
+            self.report.set(report)
 
     async def _reconcile(self, link: Link) -> None:
         noticed, self._noticed = self._noticed, set()
-        outdated = None in noticed or not all(map(self.holdings.accounts_for, sorted(filter(None, noticed))))
+        outdated = None in noticed or not all(map(self.worker_keys.accounts_for, sorted(filter(None, noticed))))
         while True:
             if outdated:
-                await self.holdings.read(link)
+                await self.worker_keys.read(link)
                 self._check_ownership()
             if self._lease is None:
-                self._lease = await self._keeper.grant(link, self._ttl, self._lose)
+                self._lease = await self._renewer.grant(link, self._ttl, self._lose)
             lease, desired = self._lease, self.desired
-            records = desired.records(keyspace(self._etcd), self.holdings.mark)
+            records = desired.records(keyspace(self._etcd), self.worker_keys.mark)
             try:
-                if await self.holdings.write(link, records, lease.id, for_dynamo=is_dynamo(desired.lifecycle.url)):
+                if await self.worker_keys.write(link, records, lease.id, for_dynamo=is_dynamo(desired.lifecycle.url)):
                     self._accepted = desired
                     return
             except LeaseNotFound:
@@ -156,7 +157,7 @@ class Reconciler:
         self.refusal = Refusal(error, refused, self.desired)
 
     def _check_ownership(self) -> None:
-        stored, ours = self.holdings.lifecycle, self.desired.lifecycle
+        stored, ours = self.worker_keys.lifecycle, self.desired.lifecycle
         if stored is None or stored.claimed <= ours.claimed:
             return  # Ours, or a predecessor's that has not expired or that a restore brought back.
         if self._accepted:
@@ -168,6 +169,6 @@ class Reconciler:
         if lease is self._lease:
             log.warning("%s lost its lease, and is registering again", self.desired.name)
             _lease_losses.add(1)
-            self._keeper.drop(lease)
+            self._renewer.drop(lease)
             self._lease = None
             self.notice(None)

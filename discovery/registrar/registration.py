@@ -15,8 +15,8 @@ from .._support.tasks import background, running_shielded
 from .._support.telemetry import tracer
 from ..errors import AccessDenied, Closed, InvalidInput, RollbookError, Superseded, TooLarge, Unreachable
 from ..etcd import Etcd
-from ..etcd.leases import Keeper
-from ..etcd.watching import Sentry
+from ..etcd.leases import LeaseRenewer
+from ..etcd.watching import KeyWatcher
 from ..format.cards import ModelCard
 from ..format.keys import parse_endpoint
 from ..format.membership import Membership
@@ -79,17 +79,17 @@ class Registration:
 
     @property
     def status(self) -> Literal["registered", "retrying", "closed"]:
-        return self._reconciler.progress.value.status
+        return self._reconciler.report.value.status
 
     @property
     def error(self) -> RollbookError | None:
         """Why the status is not `registered`."""
-        return self._reconciler.progress.value.error
+        return self._reconciler.report.value.error
 
     @property
     def mark(self) -> Mark | None:
         """An operator's cordon and taints."""
-        return self._reconciler.progress.value.mark
+        return self._reconciler.report.value.mark
 
     @property
     def lifecycle(self) -> Lifecycle:
@@ -112,7 +112,7 @@ class Registration:
     async def wait_for(self, condition: Callable[["Registration"], object]) -> None:
         """Wait until the status, error or mark meets the condition."""
         self.etcd.check()
-        await self._reconciler.progress.until(lambda _: condition(self) or self.status == "closed")
+        await self._reconciler.report.until(lambda _: condition(self) or self.status == "closed")
         if not condition(self):
             raise Closed(f"{self.name} is no longer registered")
 
@@ -144,14 +144,14 @@ class Registration:
         before = self._reconciler.desired
         after = _changed(before, changes)
         version = self._reconciler.want(after)
-        progress = await self._reconciler.progress.until(
-            lambda progress: progress.attempted >= version or progress.status == "closed"
+        report = await self._reconciler.report.until(
+            lambda report: report.attempted >= version or report.status == "closed"
         )
-        if isinstance(progress.error, Superseded):
-            raise progress.error
+        if isinstance(report.error, Superseded):
+            raise report.error
         if (refusal := self._reconciler.refusal) and refusal.undid(before, after):
             raise refusal.error
-        return progress.status == "registered"
+        return report.status == "registered"
 
 
 def _changed(desired: Desired, changes: Update) -> Desired:
@@ -210,8 +210,8 @@ async def register(
         ttl = etcd.settings.lease_ttl
     if not 0 < ttl <= MAX_TTL:
         raise InvalidInput(f"the TTL is {ttl:g} s; it must be above 0 and at most {MAX_TTL}")
-    async with etcd.services.share(Keeper, etcd) as keeper, etcd.services.share(Sentry, etcd) as sentry:
-        reconciler = Reconciler(etcd, keeper, desired, math.ceil(ttl))
+    async with etcd.services.share(LeaseRenewer, etcd) as renewer, etcd.services.share(KeyWatcher, etcd) as key_watcher:
+        reconciler = Reconciler(etcd, renewer, desired, math.ceil(ttl))
         try:
             async with background() as tasks:
                 with ExitStack() as running:
@@ -221,7 +221,7 @@ async def register(
                             await etcd.attempt(check, etcd.settings.timeout)
                         running.enter_context(running_shielded(tasks, reconciler.run))
                         await _first_write(reconciler, etcd.settings.timeout)
-                    running.enter_context(sentry.guarding(reconciler.holdings.spans, reconciler.notice))
+                    running.enter_context(key_watcher.watching(reconciler.worker_keys.spans, reconciler.notice))
                     yield Registration(etcd, reconciler)
         finally:
             await reconciler.sign_off()
@@ -229,8 +229,8 @@ async def register(
 
 async def _first_write(reconciler: Reconciler, timeout: float) -> None:
     with anyio.move_on_after(timeout):
-        await reconciler.progress.until(
-            lambda progress: progress.status == "registered" or isinstance(progress.error, AccessDenied | TooLarge)
+        await reconciler.report.until(
+            lambda report: report.status == "registered" or isinstance(report.error, AccessDenied | TooLarge)
         )
-    if reconciler.progress.value.status != "registered":
-        raise reconciler.progress.value.error or Unreachable(f"etcd did not answer within {timeout:g} s")
+    if reconciler.report.value.status != "registered":
+        raise reconciler.report.value.error or Unreachable(f"etcd did not answer within {timeout:g} s")

@@ -19,7 +19,7 @@ def keyspace(etcd: Etcd) -> Keyspace:
     return Keyspace(etcd.settings.key_prefix.encode())
 
 
-class Holdings:
+class WorkerKeys:
     """The keys as they were last read or written."""
 
     def __init__(self, keys: Keyspace, name: str) -> None:

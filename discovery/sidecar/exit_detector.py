@@ -13,7 +13,7 @@ _PAUSE = 0.25
 _QUICK_RETRIES = 3
 
 
-async def hold_tether(host: str, port: int, refused: Callable[[NotReady], None], look: Callable[[], None]) -> None:
+async def detect_exit(host: str, port: int, refused: Callable[[NotReady], None], look: Callable[[], None]) -> None:
     """Keep an idle connection open. Servers close those by themselves too, so only a refusal is proof."""
     quick, was_refused = 0, False
     while True:

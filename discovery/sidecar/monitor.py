@@ -4,7 +4,8 @@ from urllib.parse import urlsplit
 
 import anyio
 
-from .._support.tasks import Latest, gather
+from .._support.latest import Latest
+from .._support.tasks import gather
 from .._support.telemetry import log
 from ..errors import EtcdError, InvalidInput
 from ..registrar.registration import Registration, Update

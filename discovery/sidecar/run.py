@@ -7,7 +7,8 @@ from functools import partial
 import anyio
 
 from .._support.addresses import reachable_url
-from .._support.tasks import Latest, background, gather
+from .._support.latest import Latest
+from .._support.tasks import background, gather
 from .._support.telemetry import log
 from ..errors import InvalidInput
 from ..etcd import Etcd
@@ -16,7 +17,7 @@ from ..registrar.registration import Options, Registration, first_desired, regis
 from .child import Child, launch
 from .config import WorkerSpec
 from .engines.client import NotReady
-from .exit_detector import hold_tether
+from .exit_detector import detect_exit
 from .lifecycle import Standing
 from .monitor import SETTLE, Monitor
 from .probes import TcpProbe, open_probe, probe_kind, socket_address
@@ -95,7 +96,7 @@ async def _run_worker(
         monitor = Monitor(me, spec, probe)
         tasks.start_soon(monitor.run)
         if probed:
-            tasks.start_soon(hold_tether, *socket_address(url), monitor.died, monitor.look)
+            tasks.start_soon(detect_exit, *socket_address(url), monitor.died, monitor.look)
             if url != given:
                 tasks.start_soon(_refuse_loopback_only, given, url)
         await _until_stopped(monitor, child, spec, stops)

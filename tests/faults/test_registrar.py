@@ -10,7 +10,8 @@ import anyio
 import pytest
 
 from rollbook.discovery import InvalidInput, ModelCard, Superseded, UnknownWorker, connect, register
-from rollbook.discovery._support.tasks import Backoff, gather
+from rollbook.discovery._support.backoff import Backoff
+from rollbook.discovery._support.tasks import gather
 from rollbook.discovery.errors import NoSpace, TooLarge
 from rollbook.discovery.etcd import ops
 from rollbook.discovery.registrar import registration

@@ -8,7 +8,7 @@ import pytest
 
 from rollbook.discovery import ModelCard, register
 from rollbook.watchers import cordon, uncordon, watch
-from rollbook.watchers.outputs.feeds import route_prefix
+from rollbook.watchers.outputs.traefik import route_prefix
 from tests.rig.llama import Llama, chat
 from tests.rig.ports import free_port
 from tests.rig.processes import Process, rollbook

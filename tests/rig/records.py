@@ -7,7 +7,7 @@ from rollbook.discovery.etcd import ops
 from rollbook.discovery.etcd.ops import Span
 from rollbook.discovery.format.keys import Keyspace
 from rollbook.watchers.join.join import Join
-from rollbook.watchers.sources.publisher import View
+from rollbook.watchers.sources.publisher import Publisher
 
 from .waiting import until
 
@@ -88,7 +88,7 @@ class Offline:
     """The join and its view, with no etcd."""
 
     def __init__(self, records=None):
-        self.join, self.view, self.revision = Join(Keyspace()), View(), 0
+        self.join, self.view, self.revision = Join(Keyspace()), Publisher(), 0
         self.write(records or {})
 
     def write(self, records):

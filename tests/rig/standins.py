@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from rollbook.discovery._support.http import serving_http
-from rollbook.discovery._support.tasks import Latest
+from rollbook.discovery._support.latest import Latest
 
 from .ports import free_port
 

@@ -3,13 +3,13 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple, TypedDict, Unpack
+from typing import NamedTuple, TypedDict, Unpack
 
 from msgspec.structs import replace
 
 from rollbook.discovery._support.tasks import gather
 from rollbook.discovery._support.telemetry import tracer
-from rollbook.discovery.errors import Closed, InvalidInput, RollbookError, UnknownWorker
+from rollbook.discovery.errors import InvalidInput, RollbookError, UnknownWorker
 from rollbook.discovery.etcd import Etcd
 from rollbook.discovery.format.keys import parse_scope, scopes_of
 from rollbook.discovery.format.records import Mark
@@ -17,12 +17,11 @@ from rollbook.discovery.format.taints import checked_taints
 from rollbook.discovery.registrar import marks
 from rollbook.discovery.registrar.worker_keys import keyspace
 
-from ..fleet.entries import Exclusion, Verdict, as_worker, duty, group_of
+from ..fleet.entries import Verdict, as_worker, duty, group_of
 from ..fleet.lookup import find, scope_of
 from ..fleet.selector import ANY, Selector
 from ..fleet.snapshot import Snapshot
 from ..sources.listing import list_once
-from ..watching import watch
 
 _AT_ONCE = 16
 
@@ -39,19 +38,12 @@ class Target(TypedDict, total=False):
     dry_run: bool
 
 
-class Outcome(NamedTuple):
+class ActionResult(NamedTuple):
     """What an action did to one worker. With a single worker named, its error is raised instead."""
 
     worker: str
     changed: bool
     error: str = ""
-
-
-class Draining(NamedTuple):
-    worker: str
-    phase: Literal["busy", "idle", "unknown"]
-    """`unknown`: the worker is cordoned, but doesn't report its requests."""
-    in_flight: int | None = None
 
 
 async def taint(
@@ -62,7 +54,7 @@ async def taint(
     remove: Iterable[str] = (),
     set: Iterable[str] | None = None,
     **target: Unpack[Target],
-) -> list[Outcome]:
+) -> list[ActionResult]:
     """Edit the operator's taints. The worker's own are neither changed nor hidden."""
     added, removed = checked_taints(add), checked_taints(remove)
     base = None if set is None else checked_taints(set)
@@ -81,7 +73,7 @@ async def taint(
 
 async def cordon(
     etcd: Etcd, worker: str | None = None, *, reason: str = "", force: bool = False, **target: Unpack[Target]
-) -> list[Outcome]:
+) -> list[ActionResult]:
     """Stop new requests. Raises `WouldEmpty` where that leaves a model unserved, unless forced."""
     now = round(time.time(), 3)
 
@@ -91,70 +83,20 @@ async def cordon(
     return await _act(etcd, "cordon", edit, worker, target, None if force else _refuse_emptying)
 
 
-async def uncordon(etcd: Etcd, worker: str | None = None, **target: Unpack[Target]) -> list[Outcome]:
+async def uncordon(etcd: Etcd, worker: str | None = None, **target: Unpack[Target]) -> list[ActionResult]:
     return await _act(etcd, "uncordon", lambda mark: replace(mark, cordoned=False, reason="", since=0), worker, target)
 
 
-async def clear_marks(etcd: Etcd, worker: str | None = None, **target: Unpack[Target]) -> list[Outcome]:
+async def clear_marks(etcd: Etcd, worker: str | None = None, **target: Unpack[Target]) -> list[ActionResult]:
     """Lift the cordon and the operator's taints, also of a worker that has gone."""
     return await _act(etcd, "clear_marks", marks.clear, worker, target)
 
 
-async def drain(
-    etcd: Etcd,
-    worker: str | None = None,
-    *,
-    reason: str = "",
-    force: bool = False,
-    progress: Callable[[Draining], None] = lambda _: None,
-    **target: Unpack[Target],
-) -> list[Draining]:
-    """Cordon, then wait until no worker is known to be busy. If cancelled, they stay cordoned."""
-    outcomes = await cordon(etcd, worker, reason=reason, force=force, **target)
-    if failed := next((outcome for outcome in outcomes if outcome.error), None):
-        raise RollbookError(f"{failed.worker} could not be cordoned: {failed.error}")
-    if target.get("dry_run"):
-        planned = [Draining(outcome.worker, "unknown") for outcome in outcomes]
-        for draining in planned:
-            progress(draining)
-        return planned
-    known: dict[str, Draining] = {}
-
-    def finished(snapshot: Snapshot) -> bool:
-        for name, *_ in outcomes:
-            if (now := _draining(name, snapshot.get(name))) != known.get(name):
-                known[name] = now
-                progress(now)
-        return all(each.phase != "busy" for each in known.values())
-
-    scope = _scope(worker, target)
-    if not finished(cordoned := await _list(etcd, scope)):
-        async with watch(etcd, scope) as fleet:
-            caught_up = False  # A shared watch may not have seen the cordon yet.
-            async for snapshot in fleet:
-                caught_up = caught_up or snapshot.revision > cordoned.revision or snapshot.status != "live"
-                if caught_up and snapshot.status == "live" and finished(snapshot):
-                    break
-            else:
-                raise Closed("the connection closed during the drain")
-    return sorted(known.values())
-
-
-async def _list(etcd: Etcd, scope: str) -> Snapshot:
+async def list_scope(etcd: Etcd, scope: str) -> Snapshot:
     return await etcd.attempt(lambda link: list_once(link, keyspace(etcd), parse_scope(scope)))
 
 
-def _draining(name: str, verdict: Verdict | None) -> Draining:
-    if verdict is None or (isinstance(verdict, Exclusion) and verdict.state == "gone"):
-        return Draining(name, "idle", 0)
-    if not (verdict.mark and verdict.mark.cordoned):
-        raise RollbookError(f"{name} was uncordoned while it drained")
-    if not (verdict.lifecycle and verdict.lifecycle.counts_requests):
-        return Draining(name, "unknown")
-    return Draining(name, "idle" if verdict.lifecycle.in_flight == 0 else "busy", verdict.lifecycle.in_flight)
-
-
-def _scope(worker: str | None, target: Target) -> str:
+def scope_to_list(worker: str | None, target: Target) -> str:
     selects = bool(target.get("scope") or target.get("where", ANY).narrows)
     if bool(worker) == selects:
         raise InvalidInput("name one worker, or else give a scope or a selector")
@@ -206,25 +148,25 @@ async def _act(
     worker: str | None,
     target: Target,
     check: Callable[[Snapshot, list[Verdict]], None] | None = None,
-) -> list[Outcome]:
+) -> list[ActionResult]:
     dry_run = target.get("dry_run", False)
     with tracer.start_as_current_span(f"rollbook.{action}", attributes={"dry_run": dry_run}) as span:
-        snapshot = await _list(etcd, _scope(worker, target))
+        snapshot = await list_scope(etcd, scope_to_list(worker, target))
         chosen = _choose(snapshot, worker, target)
         span.set_attribute("workers", len(chosen))
         if check:
             check(snapshot, chosen)
-        outcomes: list[Outcome] = []
+        outcomes: list[ActionResult] = []
         names = (verdict.name for verdict in chosen)
 
         async def work() -> None:
             for name in names:
                 try:
-                    outcomes.append(Outcome(name, await marks.edit_mark(etcd, name, edit, dry_run=dry_run)))
+                    outcomes.append(ActionResult(name, await marks.edit_mark(etcd, name, edit, dry_run=dry_run)))
                 except RollbookError as error:
                     if worker:
                         raise
-                    outcomes.append(Outcome(name, False, str(error)))
+                    outcomes.append(ActionResult(name, False, str(error)))
 
         await gather([work] * min(_AT_ONCE, len(chosen)))
         return sorted(outcomes)

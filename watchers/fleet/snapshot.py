@@ -14,7 +14,7 @@ V = TypeVar("V")
 Status = Literal["live", "stale", "closed"]
 
 
-class Roll(Mapping[str, V], Generic[V]):
+class EntryMap(Mapping[str, V], Generic[V]):
     """Entries by name, in no set order. Successive snapshots share what has not changed."""
 
     __slots__ = ("trie",)
@@ -90,9 +90,9 @@ class Snapshot(Struct, frozen=True, eq=False):
 
     revision: int
     status: Status
-    workers: Roll[Worker]
-    excluded: Roll[Exclusion]
-    groups: Roll[Group]
+    workers: EntryMap[Worker]
+    excluded: EntryMap[Exclusion]
+    groups: EntryMap[Group]
     error: str
     """Why the status is `stale`."""
     _journal: Journal

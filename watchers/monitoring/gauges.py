@@ -10,16 +10,16 @@ from opentelemetry.metrics import CallbackOptions, Observation
 from rollbook.discovery._support.telemetry import meter
 
 from ..fleet.snapshot import Snapshot
-from ..sources.publisher import View
+from ..sources.publisher import Publisher
 
 # Keeps the number of series bounded.
 _MOST_SCOPES = 32
 
-_views: dict[View, str] = {}
+_views: dict[Publisher, str] = {}
 
 
 @contextmanager
-def gauged(scope: str, view: View) -> Iterator[None]:
+def gauged(scope: str, view: Publisher) -> Iterator[None]:
     _views[view] = scope
     try:
         yield
@@ -34,7 +34,7 @@ def count_states(snapshot: Snapshot) -> Counter[str]:
     return counts
 
 
-def _synced() -> Iterable[tuple[str, View]]:
+def _synced() -> Iterable[tuple[str, Publisher]]:
     by_scope = {scope: view for view, scope in _views.copy().items() if view.synced}
     return sorted(by_scope.items())[:_MOST_SCOPES]
 

@@ -12,8 +12,9 @@ from typing import Any, Protocol
 import anyio
 import grpc
 
+from rollbook.discovery._support.latest import Latest
 from rollbook.discovery._support.rpc import guarded
-from rollbook.discovery._support.tasks import Latest, background
+from rollbook.discovery._support.tasks import background
 from rollbook.discovery.errors import Closed, RollbookError, Unreachable
 
 WELCOME, DATA, READ, LOST, BYE = b"W", b"D", b"R", b"L", b"B"

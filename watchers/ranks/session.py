@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from rollbook.discovery import InvalidInput, Membership, Registration
 from rollbook.discovery._support.addresses import host_and_port, own_address
-from rollbook.discovery._support.tasks import Backoff, background
+from rollbook.discovery._support.backoff import Backoff
+from rollbook.discovery._support.tasks import background
 from rollbook.discovery._support.telemetry import log
 
 from ..fleet.entries import group_name

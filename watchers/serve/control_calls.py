@@ -10,6 +10,7 @@ from rollbook.discovery._support.tasks import task_group
 from rollbook.discovery.errors import InvalidInput
 
 from ..control import actions
+from ..control.drain import Draining, drain
 from ..wire import discovery_pb2 as pb
 from ..wire.messages import read_selector
 from .hub import Hub
@@ -18,7 +19,7 @@ from .read_calls import Context
 _EDITS = {pb.TaintRequest.ADD: "add", pb.TaintRequest.REMOVE: "remove", pb.TaintRequest.SET: "set"}
 
 
-class Changes:
+class ControlCalls:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
 
@@ -36,11 +37,11 @@ class Changes:
         await _report(await actions.uncordon(self._hub.etcd, **_target(request)), context)
 
     async def drain(self, request: pb.CordonRequest, context: Context) -> None:
-        sender, receiver = anyio.create_memory_object_stream[actions.Draining](math.inf)
+        sender, receiver = anyio.create_memory_object_stream[Draining](math.inf)
 
         async def run() -> None:
             with sender:
-                await actions.drain(self._hub.etcd, progress=sender.send_nowait, **_cordon(request))
+                await drain(self._hub.etcd, progress=sender.send_nowait, **_cordon(request))
 
         with receiver:
             async with task_group() as tasks:
@@ -63,6 +64,6 @@ def _cordon(request: pb.CordonRequest) -> dict[str, Any]:
     return _target(request.target) | {"reason": request.reason, "force": request.force}
 
 
-async def _report(outcomes: Iterable[actions.Outcome], context: Context) -> None:
+async def _report(outcomes: Iterable[actions.ActionResult], context: Context) -> None:
     for outcome in outcomes:
         await context.write(pb.Outcome(**outcome._asdict()).SerializeToString())

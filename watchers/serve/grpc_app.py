@@ -17,9 +17,9 @@ from ..control.actions import WouldEmpty
 from ..wire import SERVICE
 from ..wire import discovery_pb2 as pb
 from .access import Access, bearer_token
-from .control_calls import Changes
+from .control_calls import ControlCalls
 from .hub import Busy, Hub
-from .read_calls import Context, Reads
+from .read_calls import Context, ReadCalls
 
 MAX_REQUEST_BYTES = 64 * 1024
 
@@ -62,7 +62,7 @@ class GrpcApp:
         )
         self._hub, self._access = hub, access
         self._health: Any = health.aio.HealthServicer()
-        reads, changes = Reads(hub), Changes(hub)
+        reads, changes = ReadCalls(hub), ControlCalls(hub)
         reading: dict[str, Method] = {
             "GetSnapshot": reads.get_snapshot,
             "Watch": reads.watch,

@@ -8,7 +8,8 @@ from dataclasses import replace
 import anyio
 
 from rollbook.discovery import Etcd, RollbookError, Unreachable
-from rollbook.discovery._support.tasks import Latest, Services
+from rollbook.discovery._support.latest import Latest
+from rollbook.discovery._support.services import Services
 from rollbook.discovery.etcd import Settings
 from rollbook.discovery.etcd.connection import connecting
 from rollbook.discovery.format.keys import parse_scope
@@ -16,7 +17,7 @@ from rollbook.discovery.format.keys import parse_scope
 from ..fleet.selector import ANY, Selector
 from ..monitoring.alarms import alarms
 from ..sources.narrowed import narrowed
-from ..sources.publisher import View
+from ..sources.publisher import Publisher
 from ..sources.reflector import HEARTBEAT
 from ..watching import watch
 from ..wire.updates import Encoder
@@ -29,7 +30,7 @@ class Busy(RollbookError):
 class Feed:
     """A view, for all who follow it."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: Publisher) -> None:
         self.view = view
         self.encoder = Encoder(view)
         self.pulse: Latest[object] = Latest(None)
@@ -45,7 +46,7 @@ class Feed:
 class Hub:
     def __init__(self, services: Services, max_subscribers: int) -> None:
         self.subscribers = 0
-        self.synced: Latest[View | None] = Latest(None)
+        self.synced: Latest[Publisher | None] = Latest(None)
         self._etcd: Etcd | None = None
         self._services = services
         self._max_subscribers = max_subscribers
@@ -60,7 +61,7 @@ class Hub:
                     await anyio.sleep_forever()
 
     @property
-    def view(self) -> View:
+    def view(self) -> Publisher:
         """Raises until the first list is in, so that nobody mistakes that for an empty fleet."""
         if self.synced.value is None:
             raise self._not_synced()

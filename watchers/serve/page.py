@@ -10,7 +10,7 @@ from ..fleet.entries import Capacity, Entry, Exclusion, Group, as_worker, state_
 from ..fleet.snapshot import Snapshot
 from ..outputs.snapshot_json import Document, encode, entry_document, since
 from ..routing import models
-from ..sources.publisher import View
+from ..sources.publisher import Publisher
 from .hub import Feed
 
 _PAUSE = 0.25
@@ -32,7 +32,7 @@ async def send_events(feed: Feed, write: Callable[[bytes], Awaitable[None]]) -> 
 def _event(older: Snapshot | None, snapshot: Snapshot, age: float) -> bytes:
     event: Document = {"revision": snapshot.revision, "status": snapshot.status, "error": snapshot.error, "age": age}
     if snapshot is not older:
-        entries = snapshot.changes_since(older or View().current).entries()
+        entries = snapshot.changes_since(older or Publisher().current).entries()
         event |= {"whole": older is None, "models": models(snapshot)}
         event["entries"] = {name: entry and _row(entry) for name, entry in entries.items()}
     return encode(event)

@@ -18,7 +18,7 @@ from .hub import Hub
 Context = Any  # grpc.aio's servicer context. Writing bytes to it sends them as they are.
 
 
-class Reads:
+class ReadCalls:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
 

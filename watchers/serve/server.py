@@ -7,7 +7,8 @@ from typing import NamedTuple
 from rollbook.discovery._support.addresses import parse_address
 from rollbook.discovery._support.http import serving_http
 from rollbook.discovery._support.rpc import serving_grpc
-from rollbook.discovery._support.tasks import background, open_services
+from rollbook.discovery._support.services import open_services
+from rollbook.discovery._support.tasks import background
 from rollbook.discovery.etcd import Settings
 
 from .access import Access

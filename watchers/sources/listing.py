@@ -12,13 +12,13 @@ from rollbook.discovery.format.keys import KINDS, Keyspace, Scope
 
 from ..fleet.snapshot import Snapshot
 from ..join.join import Join
-from .publisher import View
+from .publisher import Publisher
 
 
 async def list_once(
     link: Link, keys: Keyspace, scope: Scope, inspect: Callable[[pb.KeyValue], None] | None = None
 ) -> Snapshot:
-    join, view = Join(keys), View()
+    join, view = Join(keys), Publisher()
 
     def consume(kvs: Sequence[pb.KeyValue]) -> None:
         for kv in kvs:

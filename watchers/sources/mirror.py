@@ -21,7 +21,7 @@ from rollbook.discovery.registrar.worker_keys import keyspace
 from ..join.join import Join
 from ..monitoring.gauges import gauged
 from . import wipe_grace
-from .publisher import View
+from .publisher import Publisher
 from .reflector import HEARTBEAT, Reflector
 
 AUDIT_SECONDS = 60.0
@@ -37,7 +37,7 @@ Ledger = dict[int, int]
 
 class Mirror:
     def __init__(self, etcd: Etcd, scope: Scope) -> None:
-        self.view = View()
+        self.view = Publisher()
         self._etcd = etcd
         self._scope = scope
         self._keys = keyspace(etcd)

@@ -6,21 +6,21 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from rollbook.discovery._support.tasks import Services
+from rollbook.discovery._support.services import Services
 from rollbook.discovery.format.keys import Scope, scopes_of
 
 from ..fleet.entries import Entry, Verdict, as_worker, group_name
 from ..fleet.index import matching
 from ..fleet.selector import Facet, Selector, facets
 from ..fleet.snapshot import Snapshot
-from .publisher import View
+from .publisher import Publisher
 
 Concern = Facet | tuple[Scope]
 """Something that every worker of a narrowed view has: its first required facet, or else its scope."""
 
 
 @asynccontextmanager
-async def narrowed(services: Services, parent: View, scope: Scope, where: Selector) -> AsyncIterator[View]:
+async def narrowed(services: Services, parent: Publisher, scope: Scope, where: Selector) -> AsyncIterator[Publisher]:
     if not (scope or where.narrows):
         yield parent
         return
@@ -34,7 +34,7 @@ async def narrowed(services: Services, parent: View, scope: Scope, where: Select
 class Dispatcher:
     """Hands each change only to the views that it can concern, so that a thousand cost little more than one."""
 
-    def __init__(self, parent: View) -> None:
+    def __init__(self, parent: Publisher) -> None:
         self.parent = parent
         self.seen = parent.current
         self.followers: dict[Concern, set[Narrowed]] = {}
@@ -69,7 +69,7 @@ def _concerns(verdict: Verdict | None) -> Iterator[Concern]:
 
 class Narrowed:
     def __init__(self, dispatcher: Dispatcher, scope: Scope, selector: Selector) -> None:
-        self.view = View(dispatcher.parent.upstream)
+        self.view = Publisher(dispatcher.parent.upstream)
         self._followers = dispatcher.followers
         self._scope, self._selector = scope, selector
         self._concern: Concern = selector.required[0] if selector.required else (scope,)

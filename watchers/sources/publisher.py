@@ -9,11 +9,11 @@ import anyio
 from msgspec.structs import replace
 from rpds import HashTrieMap
 
-from rollbook.discovery._support.tasks import Latest
+from rollbook.discovery._support.latest import Latest
 from rollbook.discovery.errors import AccessDenied, Closed, InvalidInput, RollbookError
 
 from ..fleet.entries import Entry, Exclusion, Group, Worker
-from ..fleet.snapshot import Journal, Roll, Snapshot, Status
+from ..fleet.snapshot import EntryMap, Journal, Snapshot, Status
 
 
 @dataclass
@@ -27,12 +27,12 @@ class Upstream:
     """Set on each failure, and on the first snapshot."""
 
 
-class View:
+class Publisher:
     def __init__(self, upstream: Upstream | None = None) -> None:
         self.upstream = upstream or Upstream()
         self.synced = False
         self._journal = Journal()
-        self.current = Snapshot(0, "stale", Roll(), Roll(), Roll(), "not synced yet", self._journal, 0)
+        self.current = Snapshot(0, "stale", EntryMap(), EntryMap(), EntryMap(), "not synced yet", self._journal, 0)
         self._listeners: dict[Callable[[Snapshot], None], None] = {}
         self._changed: list[str] = []
         self._discard_staged()
@@ -84,7 +84,7 @@ class View:
         else:
             self._journal = Journal()
         self._changed = []
-        rolls = Roll(workers), Roll(excluded), Roll(groups)
+        rolls = EntryMap(workers), EntryMap(excluded), EntryMap(groups)
         self._announce(Snapshot(revision, status, *rolls, error, self._journal, self._journal.end))
         if not self.synced:
             self.synced = True

@@ -14,9 +14,10 @@ import grpc
 from msgspec.structs import replace
 
 from rollbook.discovery._support.addresses import parse_address
+from rollbook.discovery._support.backoff import Backoff
 from rollbook.discovery._support.rpc import Home, guarded, let_cancellations_land, open_channel
 from rollbook.discovery._support.secrets import bearer, pem_from_env, secret_from_env
-from rollbook.discovery._support.tasks import Backoff, Services, open_services
+from rollbook.discovery._support.services import Services, open_services
 from rollbook.discovery.errors import AccessDenied, Closed, InvalidInput, RollbookError, Unreachable
 from rollbook.discovery.format.keys import Scope
 
@@ -26,7 +27,7 @@ from ..wire import discovery_pb2 as pb
 from ..wire.messages import selector_message
 from ..wire.updates import read_entries
 from . import wipe_grace
-from .publisher import View
+from .publisher import Publisher
 
 DEFAULT_PORT = 7380
 # The server speaks at least every 1.5 s.
@@ -51,7 +52,7 @@ class Relay:
             raise Closed("the connection to the relay is closed")
 
     @asynccontextmanager
-    async def view(self, scope: Scope, where: Selector) -> AsyncIterator[View]:
+    async def view(self, scope: Scope, where: Selector) -> AsyncIterator[Publisher]:
         async with self.services.share(_Subscription, self, scope, where) as subscription:
             await subscription.view.until_synced(self.timeout)
             yield subscription.view
@@ -59,7 +60,7 @@ class Relay:
 
 class _Subscription:
     def __init__(self, relay: Relay, scope: Scope, where: Selector) -> None:
-        self.view = View()
+        self.view = Publisher()
         self._relay = relay
         self._narrows = where.narrows
         self._request = pb.WatchRequest(scope=".".join(scope), selector=selector_message(where), heartbeats=True)

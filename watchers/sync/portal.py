@@ -12,7 +12,7 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, TypeVar
 
-from rollbook.discovery._support.tasks import Latest
+from rollbook.discovery._support.latest import Latest
 from rollbook.discovery.errors import Closed
 
 T = TypeVar("T")

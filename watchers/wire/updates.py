@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from ..fleet.entries import Entry, Exclusion, Group, Worker
 from ..fleet.snapshot import Snapshot
-from ..sources.publisher import View
+from ..sources.publisher import Publisher
 from . import discovery_pb2 as pb
 from .messages import (
     exclusion_message,
@@ -31,7 +31,7 @@ _RECENT_DELTAS = 8
 class Encoder:
     """Shared by the subscribers of one view."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: Publisher) -> None:
         self._view = view
         self._entries: dict[str, tuple[Entry, bytes]] = {}
         self._recent: list[tuple[Snapshot, Snapshot, list[bytes]]] = []

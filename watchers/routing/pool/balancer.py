@@ -63,7 +63,7 @@ class _Tier(Generic[C]):
         return best
 
 
-class Lane(Generic[C]):
+class Balancer(Generic[C]):
     """The candidates that one selector matches."""
 
     def __init__(self, where: Selector, members: Iterable[C]) -> None:

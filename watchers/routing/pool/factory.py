@@ -22,7 +22,7 @@ Factory = Callable[[Worker], Awaitable[C]] | Callable[[Worker], C]
 _THREADS = 512
 
 
-class Clients(Generic[C]):
+class ClientFactory(Generic[C]):
     def __init__(self, factory: Factory[C], close: Callable[[C], object] | None) -> None:
         self._factory: Callable[[Worker], Any] = factory
         self._close = close

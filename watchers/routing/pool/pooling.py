@@ -16,7 +16,8 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
-from rollbook.discovery._support.tasks import Latest, background
+from rollbook.discovery._support.latest import Latest
+from rollbook.discovery._support.tasks import background
 from rollbook.discovery._support.telemetry import log
 from rollbook.discovery.errors import Closed, InvalidInput
 
@@ -25,10 +26,10 @@ from ...fleet.index import matching
 from ...fleet.selector import ANY, Selector
 from ...watching import Watch
 from ..selection import NoMatch, no_match
-from .balancer import Lane, Strategy
-from .factory import Clients, Factory
+from .balancer import Balancer, Strategy
+from .factory import ClientFactory, Factory
 from .loss_rule import cause_of_death
-from .worker_client import Slot, Ticket, WorkerLost
+from .worker_client import Ticket, WorkerClient, WorkerLost
 
 C = TypeVar("C")
 
@@ -36,7 +37,7 @@ C = TypeVar("C")
 CONNECT_WAIT = 10.0
 # A drained worker can be gone while its last answers are still being read.
 DRAINED_GRACE = 30.0
-_MOST_LANES = 1024
+_MOST_BALANCERS = 1024
 
 
 class Pool(Generic[C]):
@@ -45,11 +46,11 @@ class Pool(Generic[C]):
     ) -> None:
         self._fleet, self._where, self._strategy, self._on_lost = fleet, where, strategy, on_lost
         self._seen = fleet.current
-        self._serving: dict[str, Slot[C]] = {}
-        self._retired: dict[str, set[Slot[C]]] = {}
-        self._unstarted: Latest[deque[Slot[C]]] = Latest(deque())
-        self._down: dict[Slot[C], asyncio.TimerHandle] = {}
-        self._lanes: dict[Selector, Lane[Slot[C]]] = {}
+        self._serving: dict[str, WorkerClient[C]] = {}
+        self._retired: dict[str, set[WorkerClient[C]]] = {}
+        self._unstarted: Latest[deque[WorkerClient[C]]] = Latest(deque())
+        self._down: dict[WorkerClient[C], asyncio.TimerHandle] = {}
+        self._balancers: dict[Selector, Balancer[WorkerClient[C]]] = {}
         self._changed = Latest(None)
         self._closed = False
         for name, worker in matching(self._seen, where).items():
@@ -100,28 +101,28 @@ class Pool(Generic[C]):
             self._withhold(slot)
             self._down[slot] = asyncio.get_running_loop().call_later(seconds, self._offer, slot)
 
-    def _pick(self, where: Selector, key: str | bytes | None, strategy: Strategy) -> Slot[C] | None:
+    def _pick(self, where: Selector, key: str | bytes | None, strategy: Strategy) -> WorkerClient[C] | None:
         if self._fleet.current is not self._seen:
             self._catch_up()
         if self._closed:
             raise Closed("the pool is closed")
-        lane = self._lanes.get(where) or self._open_lane(where)
-        if not lane:
+        balancer = self._balancers.get(where) or self._open_balancer(where)
+        if not balancer:
             return None
-        return lane.pick(strategy) if key is None else lane.sticky(key)
+        return balancer.pick(strategy) if key is None else balancer.sticky(key)
 
-    def _open_lane(self, where: Selector) -> Lane[Slot[C]]:
+    def _open_balancer(self, where: Selector) -> Balancer[WorkerClient[C]]:
         slots = [slot for slot in self._matching(where) if slot.made]
         weighing = replace(where, prefer={**self._where.prefer, **where.prefer})
-        if not (lane := Lane(weighing, (slot for slot in slots if slot not in self._down))):
-            self._lanes.pop(where, None)  # Requests for unknown models must not fill the cache.
-            return Lane(weighing, random.sample(slots, len(slots)))
-        if len(self._lanes) >= _MOST_LANES:
-            del self._lanes[next(iter(self._lanes))]
-        self._lanes[where] = lane
-        return lane
+        if not (balancer := Balancer(weighing, (slot for slot in slots if slot not in self._down))):
+            self._balancers.pop(where, None)  # Requests for unknown models must not fill the cache.
+            return Balancer(weighing, random.sample(slots, len(slots)))
+        if len(self._balancers) >= _MOST_BALANCERS:
+            del self._balancers[next(iter(self._balancers))]
+        self._balancers[where] = balancer
+        return balancer
 
-    def _matching(self, where: Selector) -> list[Slot[C]]:
+    def _matching(self, where: Selector) -> list[WorkerClient[C]]:
         names = matching(self._seen, where) if where.narrows else self._serving
         return [self._serving[name] for name in sorted(names) if name in self._serving]
 
@@ -136,7 +137,7 @@ class Pool(Generic[C]):
 
     async def _wait(
         self, where: Selector, key: str | bytes | None, strategy: Strategy, timeout: float | None
-    ) -> Slot[C]:
+    ) -> WorkerClient[C]:
         with anyio.move_on_after(CONNECT_WAIT if timeout is None else timeout):
             while timeout is not None or any(not each.failure for each in self._matching(where)):
                 await self._changed.changed()
@@ -166,34 +167,34 @@ class Pool(Generic[C]):
                 left_in_order = each in drained and (verdict is None or state_of(verdict) != "unhealthy")
                 each.fail(partial(WorkerLost, each.worker, cause), DRAINED_GRACE if left_in_order else 0)
         if wanted and name not in self._serving:
-            self._serving[name] = Slot(wanted)
+            self._serving[name] = WorkerClient(wanted)
             self._unstarted.value.append(self._serving[name])
             self._unstarted.set(self._unstarted.value)
 
-    def _retire(self, slot: Slot[C]) -> None:
+    def _retire(self, slot: WorkerClient[C]) -> None:
         del self._serving[slot.worker.name]
         self._retired.setdefault(slot.worker.name, set()).add(slot)
         self._withhold(slot)
         slot.retire()
 
-    def _offer(self, slot: Slot[C]) -> None:
+    def _offer(self, slot: WorkerClient[C]) -> None:
         self._down.pop(slot, None)
-        for lane in self._lanes.values():
-            lane.update(slot)
+        for balancer in self._balancers.values():
+            balancer.update(slot)
         self._changed.set(None)
 
-    def _withhold(self, slot: Slot[C]) -> None:
+    def _withhold(self, slot: WorkerClient[C]) -> None:
         if timer := self._down.pop(slot, None):
             timer.cancel()
-        for lane in self._lanes.values():
-            lane.discard(slot)
+        for balancer in self._balancers.values():
+            balancer.discard(slot)
 
     async def _keep_up(self) -> None:
         async for _ in self._fleet:
             self._catch_up()
 
-    async def _start_slots(self, tasks: TaskGroup, clients: Clients[C]) -> None:
-        async def live(slot: Slot[C]) -> None:
+    async def _start_slots(self, tasks: TaskGroup, clients: ClientFactory[C]) -> None:
+        async def live(slot: WorkerClient[C]) -> None:
             await slot.live(clients, self._offer, partial(self._changed.set, None))
             self._retired[slot.worker.name].discard(slot)
             if not self._retired[slot.worker.name]:
@@ -208,7 +209,7 @@ class Pool(Generic[C]):
 
     async def _close(self, timeout: float) -> None:
         self._closed = True
-        self._lanes.clear()
+        self._balancers.clear()
         for slot in list(self._serving.values()):
             self._retire(slot)
         self._changed.set(None)
@@ -283,14 +284,14 @@ async def pool(
 ) -> AsyncIterator[Pool[C]]:
     """Keep a client, made by `factory(worker)`, for each routable worker that matches.
 
-    A factory that is not `async def` runs in a thread. Clients are closed by `close(client)`, or else by
+    A factory that is not `async def` runs in a thread. ClientFactory are closed by `close(client)`, or else by
     their own `aclose` or `close`. `on_lost(ticket)` runs for each request that fails with its worker.
     Leaving the block waits up to `close_timeout` seconds for requests in flight.
     """
     workers = Pool(fleet, where, _checked(strategy), on_lost)
     async with background() as tasks:
         tasks.start_soon(workers._keep_up)
-        tasks.start_soon(workers._start_slots, tasks, Clients(factory, close))
+        tasks.start_soon(workers._start_slots, tasks, ClientFactory(factory, close))
         try:
             yield workers
         finally:

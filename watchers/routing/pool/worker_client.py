@@ -5,13 +5,14 @@ from typing import Generic, TypeVar
 
 import anyio
 
+from rollbook.discovery._support.backoff import Backoff
+from rollbook.discovery._support.latest import Latest
 from rollbook.discovery._support.rpc import guarded
-from rollbook.discovery._support.tasks import Backoff, Latest
 from rollbook.discovery._support.telemetry import log
 from rollbook.discovery.errors import RollbookError
 
 from ...fleet.entries import Worker
-from .factory import Clients
+from .factory import ClientFactory
 
 C = TypeVar("C")
 
@@ -38,7 +39,7 @@ class Ticket(Generic[C]):
         self.error: RollbookError | None = None
 
 
-class Slot(Generic[C]):
+class WorkerClient(Generic[C]):
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
         self.load = 0.0
@@ -76,7 +77,9 @@ class Slot(Generic[C]):
             if deadline < ticket.scope.deadline:
                 ticket.error, ticket.scope.deadline = error(), deadline
 
-    async def live(self, clients: Clients[C], ready: Callable[["Slot[C]"], None], failed: Callable[[], None]) -> None:
+    async def live(
+        self, clients: ClientFactory[C], ready: Callable[["WorkerClient[C]"], None], failed: Callable[[], None]
+    ) -> None:
         """Make the client, keep it until the slot is retired and idle, and close it once."""
         try:
             with self._making:
@@ -89,7 +92,7 @@ class Slot(Generic[C]):
                 for client in self.made:
                     await clients.close(client)
 
-    async def _make(self, clients: Clients[C], failed: Callable[[], None]) -> None:
+    async def _make(self, clients: ClientFactory[C], failed: Callable[[], None]) -> None:
         backoff = Backoff(0.1, 10)
         while not self.retired:
             try:
