@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test interop lint versions bench proto install
+.PHONY: demo test faults interop lint versions bench proto install
 
 demo: install
 	$(BIN)/rollbook demo
 
 test: install
 	$(BIN)/pytest -q -n 4
+
+faults: install
+	$(BIN)/pytest -q -n 6 -m 'slow and not interop'
 
 interop: install
 	$(BIN)/pytest -q -n 3 -m interop

@@ -50,21 +50,20 @@ class Watch:
         if inspect.iscoroutinefunction(condition):
             raise InvalidInput("a condition must be a plain function; an async one would always count as met")
         async with asyncio.timeout(timeout):
-            while not condition(snapshot := self._latest.value):
+            snapshot, snapshots = self._latest.value, self._latest.reader()
+            while not condition(snapshot):
                 if snapshot.status == "closed":
                     raise Closed("the watch has ended")
-                await self._latest.changed()
+                snapshot = await snapshots.next()
         return snapshot
 
     async def __aiter__(self) -> AsyncIterator[Snapshot]:
         """The current snapshot, then always the newest. The last one has the status `closed`."""
         self._check()
-        while True:
-            yield (snapshot := self._latest.value)
-            if snapshot.status == "closed":
-                return
-            if self._latest.value is snapshot:
-                await self._latest.changed()
+        snapshots = self._latest.reader()
+        yield (snapshot := self._latest.value)
+        while snapshot.status != "closed":
+            yield (snapshot := await snapshots.next())
 
 
 @asynccontextmanager

@@ -7,6 +7,7 @@ from typing import Annotated
 import anyio
 from typer import Option
 
+from rollbook.discovery._support.open_files import raise_file_limit
 from rollbook.discovery._support.secrets import secret_from_env
 from rollbook.discovery.etcd import Settings
 from rollbook.watchers import serve as server
@@ -34,6 +35,7 @@ async def serve(
     An address other than loopback needs ROLLBOOK_TOKEN or --tls-client-ca. The server is read-only unless
     ROLLBOOK_CONTROL_TOKEN is set. Each token can also come from a file, named by the same variable with _FILE.
     """
+    raise_file_limit()
     access = server.Access(
         read_token=secret_from_env("ROLLBOOK_TOKEN"),
         control_token=secret_from_env("ROLLBOOK_CONTROL_TOKEN"),

@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
 
-from .tasks import background
+from .tasks import ShieldedTask, background
 
 
 class Service(Protocol):
@@ -22,16 +22,8 @@ S = TypeVar("S", bound=Service)
 @dataclass
 class _Running:
     service: Any
+    task: ShieldedTask
     users: int = 0
-    scope: anyio.CancelScope = field(default_factory=lambda: anyio.CancelScope(shield=True))
-    ended: anyio.Event = field(default_factory=anyio.Event)
-
-    async def run(self) -> None:
-        try:
-            with self.scope:
-                await self.service.run()
-        finally:
-            self.ended.set()
 
 
 class Services:
@@ -50,8 +42,8 @@ class Services:
         key = (make, *args)
         running = self._running.get(key)
         if running is None:
-            running = self._running[key] = _Running(make(*args))
-            self.tasks.start_soon(running.run)
+            service = make(*args)
+            running = self._running[key] = _Running(service, ShieldedTask(self.tasks, service.run))
         running.users += 1
         try:
             yield running.service
@@ -59,9 +51,9 @@ class Services:
             running.users -= 1
             if not running.users:
                 del self._running[key]
-                running.scope.cancel()
+                running.task.close()
                 with anyio.CancelScope(shield=True):
-                    await running.ended.wait()
+                    await running.task.ended.wait()
 
 
 @asynccontextmanager
@@ -72,4 +64,4 @@ async def open_services() -> AsyncIterator[Services]:
             yield services
         finally:
             for running in services._running.values():
-                running.scope.cancel()
+                running.task.close()

@@ -1,7 +1,7 @@
 """Structured concurrency as rollbook uses it: background work lives only inside `async with`."""
 
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager, suppress
 from importlib import import_module
 from typing import Any
 
@@ -49,17 +49,20 @@ def first_error(error: BaseException) -> BaseException:
     return error
 
 
-@contextmanager
-def running_shielded(tasks: TaskGroup, work: Callable[[], Coroutine[Any, Any, object]]) -> Iterator[None]:
-    """Run `work` until the block ends, even while the block is being cancelled."""
-    scope = anyio.CancelScope(shield=True)
+class ShieldedTask:
+    """Runs until it is closed, even while its task group is being cancelled."""
 
-    async def run() -> None:
-        with scope:
-            await work()
+    def __init__(self, tasks: TaskGroup, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        self.ended = anyio.Event()
+        self._scope = anyio.CancelScope(shield=True)
+        tasks.start_soon(self._run, work)
 
-    tasks.start_soon(run)
-    try:
-        yield
-    finally:
-        scope.cancel()
+    def close(self) -> None:
+        self._scope.cancel()
+
+    async def _run(self, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        try:
+            with self._scope:
+                await work()
+        finally:
+            self.ended.set()

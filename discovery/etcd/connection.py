@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from typing import TypeVar
 
 import anyio
@@ -12,8 +12,9 @@ from .._support.backoff import Backoff
 from .._support.latest import Latest
 from .._support.rpc import Home, let_cancellations_land
 from .._support.services import Services, open_services
-from .._support.tasks import background, first_error, running_shielded
+from .._support.tasks import ShieldedTask, background, first_error
 from .._support.telemetry import log
+from .._support.timing import DEFAULT_TIMING, Timing
 from ..errors import AccessDenied, Closed, Compacted, EtcdError, InvalidInput, Unreachable
 from .link import Link, Token
 from .settings import Credentials, Settings
@@ -22,8 +23,6 @@ T = TypeVar("T")
 
 # How long one endpoint is given before the next is tried beside it.
 _HEAD_START = 0.25
-# A login costs the server about 100 ms, so one that was refused is retried slowly.
-_PAUSE_WHEN_DENIED = 5.0
 
 
 class Etcd:
@@ -31,6 +30,7 @@ class Etcd:
 
     def __init__(self, settings: Settings, services: Services) -> None:
         self.settings = settings
+        self.timing = settings.timing
         self.services = services
         self.home = Home()
         self._token = Token()
@@ -54,10 +54,10 @@ class Etcd:
     async def link(self, timeout: float = math.inf) -> Link:
         """A working link, as soon as there is one."""
         self.check()
-        deadline = anyio.current_time() + timeout
+        deadline, states = anyio.current_time() + timeout, self._state.reader()
         while not (isinstance(link := self._state.value, Link) and link.error is None):
             with anyio.CancelScope(deadline=deadline) as waiting:
-                await self._state.changed()
+                await states.next()
             if waiting.cancelled_caught:
                 raise self._gave_up(timeout)
             self.check()
@@ -76,7 +76,7 @@ class Etcd:
 
     async def sustain(self, work: Callable[[Link], Awaitable[None]], interrupted: Callable[[EtcdError], None]) -> None:
         """Keep `work` running, on one link after another, until cancelled."""
-        backoff, denied_before = Backoff(), False
+        backoff, denied_before = Backoff(longest=self.timing.longest_backoff), False
         while True:
             if self.error is not None:
                 interrupted(self.error)
@@ -95,13 +95,13 @@ class Etcd:
                 denied_before = False
             # The first refusal may be no more than a stream's expired token.
             if denied_before and isinstance(error, AccessDenied):
-                with anyio.move_on_after(_PAUSE_WHEN_DENIED):
+                with anyio.move_on_after(self.timing.pause_when_denied):
                     await link.broken.wait()
             denied_before = isinstance(error, AccessDenied)
             await backoff.pause()
 
     async def _stay_connected(self) -> None:
-        backoff, failed = Backoff(), None
+        backoff, failed = Backoff(longest=self.timing.longest_backoff), None
         while True:
             try:
                 link = await self._dial(last=failed)
@@ -113,7 +113,9 @@ class Etcd:
                 if str(error) != str(self.error):
                     log.warning("waiting for etcd: %s", error)
                 self._state.set(error)
-                await (anyio.sleep(_PAUSE_WHEN_DENIED) if isinstance(error, AccessDenied) else backoff.pause())
+                await (
+                    anyio.sleep(self.timing.pause_when_denied) if isinstance(error, AccessDenied) else backoff.pause()
+                )
                 continue
             if self._state.value is not None:
                 log.info("connected to etcd at %s", link.address)
@@ -197,13 +199,16 @@ async def connect(
     timeout: float | None = None,
     key_prefix: str | None = None,
     credentials: Credentials | None = None,
+    timing: Timing = DEFAULT_TIMING,
 ) -> AsyncIterator[Etcd]:
     """Connect to etcd, and stay connected through its faults until the block ends.
 
     `endpoints` is a comma-separated list. Each argument that is left out comes from the environment.
     Entering waits up to `timeout` seconds for etcd, but fails at once on refused credentials.
     """
-    settings = Settings.resolve(endpoints, timeout=timeout, key_prefix=key_prefix, credentials=credentials)
+    settings = Settings.resolve(
+        endpoints, timeout=timeout, key_prefix=key_prefix, credentials=credentials, timing=timing
+    )
     async with connecting(settings) as etcd:
         await etcd.first_link()
         yield etcd
@@ -216,7 +221,7 @@ async def connecting(settings: Settings) -> AsyncIterator[Etcd]:
     async with open_services() as services:
         etcd = Etcd(settings, services)
         try:
-            with running_shielded(services.tasks, etcd._stay_connected):
+            with closing(ShieldedTask(services.tasks, etcd._stay_connected)):
                 yield etcd
         finally:
             etcd._state.set(Closed())

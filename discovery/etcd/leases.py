@@ -4,14 +4,15 @@ import heapq
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
 
-from .._support.latest import Latest
+from .._support.latest import Condition
 from .._support.telemetry import log, meter
 from . import etcd_pb2 as pb
 from .connection import Etcd
-from .link import PING_TIMEOUT, Link
+from .link import Link
 
 _RENEWALS_PER_TTL = 3
 _BATCH = 200
@@ -38,7 +39,8 @@ class LeaseRenewer:
     def __init__(self, etcd: Etcd) -> None:
         self._etcd = etcd
         self._leases: dict[int, Lease] = {}
-        self._schedule: Latest[list[tuple[float, int]]] = Latest([])
+        self._schedule: list[tuple[float, int]] = []  # A heap of due times and lease ids.
+        self._planned = Condition()
 
     async def grant(self, link: Link, ttl: int, lost: Callable[[Lease], None]) -> Lease:
         """A new lease, renewed until it is dropped. etcd may raise the TTL."""
@@ -46,7 +48,7 @@ class LeaseRenewer:
         granted = await link.grant(ttl)
         lease = self._leases[granted.id] = Lease(granted.id, granted.ttl, 0, lost)
         self._plan(lease, asked)
-        self._schedule.set(self._schedule.value)
+        self._planned.notify()
         return lease
 
     def drop(self, lease: Lease) -> None:
@@ -58,15 +60,15 @@ class LeaseRenewer:
     def _plan(self, lease: Lease, asked: float) -> None:
         # Counted from the request, since etcd's clock starts before its reply arrives.
         lease.due = asked + lease.ttl / _RENEWALS_PER_TTL
-        heapq.heappush(self._schedule.value, (lease.due, lease.id))
+        heapq.heappush(self._schedule, (lease.due, lease.id))
 
     async def _renew(self, link: Link) -> None:
-        self._schedule.set(sorted((lease.due, lease.id) for lease in self._leases.values()))
+        self._schedule = sorted((lease.due, lease.id) for lease in self._leases.values())
         with link.stream("Lease/LeaseKeepAlive", pb.LeaseReply) as stream:
             while True:
                 batch = await self._due()
                 asked = anyio.current_time()
-                with link.deadline(min(PING_TIMEOUT, max(1, min(lease.ttl for lease in batch) / 4))):
+                with link.deadline(min(link.timing.ping_timeout, max(1, min(lease.ttl for lease in batch) / 4))):
                     for lease in batch:
                         await stream.send(pb.LeaseId(id=lease.id))
                     for lease in batch:
@@ -79,8 +81,11 @@ class LeaseRenewer:
         elif self._leases.pop(lease.id, None):
             lease.lost(lease)
 
+    def _is_due_before(self, when: float) -> bool:
+        return bool(self._schedule) and self._schedule[0][0] < when
+
     async def _due(self) -> list[Lease]:
-        schedule = self._schedule.value
+        schedule = self._schedule
         batch: list[Lease] = []
         while True:
             horizon = anyio.current_time() + _SLACK
@@ -91,7 +96,7 @@ class LeaseRenewer:
                 return batch
             wake = schedule[0][0] if schedule else math.inf
             with anyio.CancelScope(deadline=wake):
-                await self._schedule.changed()
+                await self._planned.until(partial(self._is_due_before, wake))
             if (overslept := anyio.current_time() - wake) > 1:
                 log.warning(
                     "lease renewal is %.1f s late: the event loop was blocked or the process paused",

@@ -21,9 +21,6 @@ from .settings import Settings
 
 M = TypeVar("M", bound=Message)
 
-PING_TIMEOUT = 2.5
-CALL_TIMEOUT = 5.0
-
 
 class Token:
     """The login that a connection's links share, since each login costs the server about 100 ms."""
@@ -36,6 +33,7 @@ class Token:
 class Link:
     def __init__(self, address: str, settings: Settings, token: Token) -> None:
         self.address = address
+        self.timing = settings.timing
         self.error: EtcdError | None = None
         self.broken = anyio.Event()
         self._settings = settings
@@ -58,7 +56,7 @@ class Link:
     async def reach(self) -> None:
         """Prove, without logging in, that the member is there and has a quorum."""
         with suppress(LoginNeeded, Forbidden):
-            await self._send("KV/Range", pb.Range(key=b"\0"), pb.RangeReply, PING_TIMEOUT, "")
+            await self._send("KV/Range", pb.Range(key=b"\0"), pb.RangeReply, self.timing.ping_timeout, "")
 
     async def ping(self) -> None:
         """Prove that the member has a quorum and accepts our login."""
@@ -69,7 +67,7 @@ class Link:
     async def revision(self, readable_key: bytes) -> int:
         """The store's current revision, by a linearizable read."""
         request = pb.Range(key=readable_key, count_only=True)
-        return (await self.call("KV/Range", request, pb.RangeReply, PING_TIMEOUT)).header.revision
+        return (await self.call("KV/Range", request, pb.RangeReply, self.timing.ping_timeout)).header.revision
 
     async def range(self, span: Span, *, limit: int = 0, revision: int = 0, keys_only: bool = False) -> pb.RangeReply:
         request = pb.Range(key=span.start, range_end=span.end, limit=limit, revision=revision, keys_only=keys_only)
@@ -88,7 +86,8 @@ class Link:
     async def revoke(self, lease: int) -> None:
         await self.call("Lease/LeaseRevoke", pb.LeaseId(id=lease), pb.Ack)
 
-    async def call(self, method: str, request: Message, reply: type[M], timeout: float = CALL_TIMEOUT) -> M:
+    async def call(self, method: str, request: Message, reply: type[M], timeout: float | None = None) -> M:
+        timeout = timeout or self.timing.call_timeout
         token = self._token.text
         if token is not None:
             with suppress(LoginNeeded):
@@ -138,7 +137,9 @@ class Link:
                 if given.username is not None:
                     login = pb.Login(name=given.username, password=given.password)
                     with suppress(AuthDisabled):
-                        reply = await self._send("Auth/Authenticate", login, pb.LoginReply, CALL_TIMEOUT, "")
+                        reply = await self._send(
+                            "Auth/Authenticate", login, pb.LoginReply, self.timing.call_timeout, ""
+                        )
                         token = reply.token
                 self._token.text = token
             return self._token.text or ""

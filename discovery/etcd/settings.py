@@ -9,6 +9,7 @@ import grpc
 
 from .._support.addresses import parse_address
 from .._support.secrets import pem_from_env, secret_from_env
+from .._support.timing import DEFAULT_TIMING, Timing
 from ..errors import InvalidInput
 
 
@@ -52,6 +53,7 @@ class Settings:
     lease_ttl: int
     key_prefix: str
     given_credentials: Credentials | None
+    timing: Timing
 
     @classmethod
     def resolve(
@@ -61,6 +63,7 @@ class Settings:
         timeout: float | None = None,
         key_prefix: str | None = None,
         credentials: Credentials | None = None,
+        timing: Timing = DEFAULT_TIMING,
     ) -> "Settings":
         """Arguments first, then the environment, then the defaults."""
         listed = (endpoints or os.environ.get("ETCD_ENDPOINTS", "")).replace(",", " ").split()
@@ -75,6 +78,7 @@ class Settings:
             lease_ttl=math.ceil(_seconds_from_env("ETCD_LEASE_TTL", 10)),
             key_prefix=key_prefix.rstrip("/") + "/" if key_prefix else "",
             given_credentials=credentials,
+            timing=timing,
         )
 
     def credentials(self) -> Credentials:

@@ -5,18 +5,17 @@ a revision that a compaction, wipe or restore could have made meaningless. Fragm
 each reply holds whole revisions.
 """
 
+import asyncio
 import itertools
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from .._support.latest import Latest
 from .._support.tasks import background
 from ..errors import Compacted, EtcdError
 from . import etcd_pb2 as pb
 from .connection import Etcd
 from .failures import interpret
-from .link import PING_TIMEOUT, Link, Stream
+from .link import Link, Stream
 from .ops import Span
 
 
@@ -25,7 +24,7 @@ async def follow(
 ) -> None:
     """Hand over the span's events, whole revisions at a time and in order, until an error."""
     with link.stream("Watch/Watch", pb.WatchReply) as stream:
-        with link.deadline(PING_TIMEOUT):
+        with link.deadline(link.timing.ping_timeout):
             await stream.send(_create(span))
             _refuse_if_cancelled(link, await stream.receive())
         started()
@@ -43,7 +42,7 @@ class KeyWatcher:
         self._etcd = etcd
         self._ids = itertools.count(1)
         self._watches: dict[int, tuple[Span, Callable[[int | None], None], bool]] = {}
-        self._outbox: Latest[deque[pb.Watch]] = Latest(deque())
+        self._outbox: asyncio.Queue[pb.Watch] = asyncio.Queue()
 
     @contextmanager
     def watching(self, spans: Sequence[Span], notify: Callable[[int | None], None]) -> Iterator[None]:
@@ -51,20 +50,16 @@ class KeyWatcher:
         ids = [next(self._ids) for _ in spans]
         for watch_id, span in zip(ids, spans, strict=True):
             self._watches[watch_id] = (span, notify, watch_id == ids[-1])
-            self._post(_create(span, watch_id))
+            self._outbox.put_nowait(_create(span, watch_id))
         try:
             yield
         finally:
             for watch_id in ids:
                 del self._watches[watch_id]
-                self._post(pb.Watch(cancel=pb.Watch.Cancel(watch_id=watch_id)))
+                self._outbox.put_nowait(pb.Watch(cancel=pb.Watch.Cancel(watch_id=watch_id)))
 
     async def run(self) -> None:
         await self._etcd.sustain(self._listen, self._interrupted)
-
-    def _post(self, request: pb.Watch) -> None:
-        self._outbox.value.append(request)
-        self._outbox.set(self._outbox.value)
 
     def _interrupted(self, _: EtcdError) -> None:
         for _span, notify, is_last in self._watches.values():
@@ -72,7 +67,9 @@ class KeyWatcher:
                 notify(None)
 
     async def _listen(self, link: Link) -> None:
-        self._outbox.set(deque(_create(span, watch_id) for watch_id, (span, *_) in self._watches.items()))
+        self._outbox = asyncio.Queue()
+        for watch_id, (span, *_) in self._watches.items():
+            self._outbox.put_nowait(_create(span, watch_id))
         with link.stream("Watch/Watch", pb.WatchReply) as stream:
             async with background() as tasks:
                 tasks.start_soon(self._send_all, stream)
@@ -90,7 +87,7 @@ class KeyWatcher:
 
     async def _send_all(self, stream: Stream[pb.WatchReply]) -> None:
         while True:
-            await stream.send((await self._outbox.until(len)).popleft())
+            await stream.send(await self._outbox.get())
 
 
 def _create(span: Span, watch_id: int = 0) -> pb.Watch:

@@ -1,5 +1,6 @@
 """Makes etcd hold a worker's desired state, and puts it back after any loss."""
 
+import asyncio
 from contextlib import suppress
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -15,10 +16,6 @@ from ..etcd.leases import Lease, LeaseRenewer
 from ..format.records import Mark, is_dynamo
 from .desired import Desired
 from .worker_keys import WorkerKeys, keyspace
-
-# A change waits this long for a broken link to be replaced, before it is left to the background.
-_RECONNECT_GRACE = 1.0
-_SIGN_OFF_TIMEOUT = 1.5
 
 _lease_losses = meter.create_counter("rollbook.lease.losses", "{lease}", "Leases lost by live workers")
 
@@ -60,18 +57,19 @@ class Reconciler:
         self._lease: Lease | None = None
         self._accepted: Desired | None = None  # The last that etcd took.
         self._noticed: set[int | None] = {None}
-        self._pending = Latest(True)
+        self._pending = asyncio.Event()
+        self._pending.set()
 
     def want(self, desired: Desired) -> int:
         self.desired = desired
         self.version += 1
-        self._pending.set(True)
+        self._pending.set()
         return self.version
 
     def notice(self, revision: int | None) -> None:
         """The worker's keys changed at this revision, or may have at any."""
         self._noticed.add(revision)
-        self._pending.set(True)
+        self._pending.set()
 
     async def run(self) -> None:
         """Reconcile until cancelled, or until a newer process takes the id."""
@@ -82,13 +80,13 @@ class Reconciler:
             raise
 
     async def _keep_reconciling(self) -> None:
-        backoff = Backoff()
+        backoff = Backoff(longest=self._etcd.timing.longest_backoff)
         while True:
-            await self._pending.until(bool)
-            self._pending.value = False
+            await self._pending.wait()
+            self._pending.clear()
             version = self.version
             try:
-                await self._reconcile(await self._etcd.link(_RECONNECT_GRACE))
+                await self._reconcile(await self._etcd.link(self._etcd.timing.reconnect_grace))
             except (EtcdError, InvalidInput) as error:
                 self._publish(Report("retrying", self._etcd.error or error, self.worker_keys.mark, version))
                 self.notice(None)
@@ -114,7 +112,7 @@ class Reconciler:
                 await self.worker_keys.remove(link, lease.id)
             await link.revoke(lease.id)
 
-        with anyio.move_on_after(_SIGN_OFF_TIMEOUT, shield=True), suppress(RollbookError):
+        with anyio.move_on_after(self._etcd.timing.sign_off_timeout, shield=True), suppress(RollbookError):
             await self._etcd.attempt(leave)
 
     def _publish(self, report: Report) -> None:

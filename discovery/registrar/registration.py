@@ -4,14 +4,14 @@ import math
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, closing
 from functools import partial
 from typing import Literal, TypedDict, Unpack
 
 import anyio
 import msgspec
 
-from .._support.tasks import background, running_shielded
+from .._support.tasks import ShieldedTask, background
 from .._support.telemetry import tracer
 from ..errors import AccessDenied, Closed, InvalidInput, RollbookError, Superseded, TooLarge, Unreachable
 from ..etcd import Etcd
@@ -219,7 +219,7 @@ async def register(
                         if not is_dynamo(url) and (url or card):
                             check = partial(refuse_dynamo_namespace, keys=keyspace(etcd), name=desired.name)
                             await etcd.attempt(check, etcd.settings.timeout)
-                        running.enter_context(running_shielded(tasks, reconciler.run))
+                        running.enter_context(closing(ShieldedTask(tasks, reconciler.run)))
                         await _first_write(reconciler, etcd.settings.timeout)
                     running.enter_context(key_watcher.watching(reconciler.worker_keys.spans, reconciler.notice))
                     yield Registration(etcd, reconciler)

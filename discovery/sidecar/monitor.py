@@ -1,5 +1,6 @@
 """Probes one engine, and keeps its registration in step with what it finds."""
 
+import asyncio
 from urllib.parse import urlsplit
 
 import anyio
@@ -27,7 +28,7 @@ class Monitor:
         self._me, self._spec, self._probe = me, spec, probe
         self._progress = Progress()
         self._deaths = 0
-        self._look = Latest(False)
+        self._look = asyncio.Event()
         self._unpublished: Latest[Update] = Latest({})
 
     async def run(self) -> None:
@@ -35,7 +36,7 @@ class Monitor:
 
     def look(self) -> None:
         """Probe now."""
-        self._look.set(True)
+        self._look.set()
 
     def died(self, verdict: NotReady) -> None:
         self._deaths += 1
@@ -62,7 +63,8 @@ class Monitor:
 
     async def _keep_probing(self) -> None:
         while not self.standing.stopping:
-            self._look.value, deaths = False, self._deaths
+            self._look.clear()
+            deaths = self._deaths
             try:
                 facts = await self._ask()
                 if deaths == self._deaths and not self.standing.stopping:  # Else the answer is outdated.
@@ -72,7 +74,7 @@ class Monitor:
                     self.observe(verdict.signal, str(verdict))
             interval, unsure = self._spec.probe_interval, self.standing.state == "starting" or self.standing.suspect
             with anyio.move_on_after(min(interval, 2 * _QUICK_INTERVAL) if unsure else interval):
-                await self._look.until(bool)
+                await self._look.wait()
 
     async def _ask(self) -> Facts:
         with anyio.move_on_after(self._spec.hang_timeout):
@@ -116,7 +118,7 @@ class Monitor:
         """Apart from probing, so that a slow etcd delays no probe."""
         while True:
             update = await self._unpublished.until(bool)
-            self._unpublished.value = {}
+            self._unpublished.set({})
             try:
                 await self._me.update(**update)
             except (InvalidInput, EtcdError) as error:

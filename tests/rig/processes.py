@@ -110,10 +110,14 @@ def resident_mib(pid="self"):
 
 def children(pid):
     """Oldest first."""
-    return [
-        int(each) for task in Path(f"/proc/{pid}/task").iterdir() for each in (task / "children").read_text().split()
-    ]
+    return [int(each) for text in _of_each_thread(pid, "children") for each in text.split()]
+
+
+def _of_each_thread(pid, file):
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):  # The thread has just ended.
+            yield (task / file).read_text()
 
 
 def cpu_seconds(pid):
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in Path(f"/proc/{pid}/task").iterdir()) / 1e9
+    return sum(int(text.split()[0]) for text in _of_each_thread(pid, "schedstat")) / 1e9

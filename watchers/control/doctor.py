@@ -11,7 +11,7 @@ from rollbook.discovery.errors import AccessDenied, Compacted, EtcdError
 from rollbook.discovery.etcd import Link, Settings
 from rollbook.discovery.etcd import etcd_pb2 as pb
 from rollbook.discovery.etcd.failures import Forbidden
-from rollbook.discovery.etcd.link import PING_TIMEOUT, Token
+from rollbook.discovery.etcd.link import Token
 from rollbook.discovery.etcd.ops import Span
 from rollbook.discovery.format.keys import Keyspace
 
@@ -68,7 +68,7 @@ async def _ask_status(link: Link, statuses: dict[Link, Status]) -> None:
     try:
         statuses[link] = None
         with suppress(Forbidden):
-            statuses[link] = await link.call("Maintenance/Status", pb.Empty(), pb.StatusReply, PING_TIMEOUT)
+            statuses[link] = await link.call("Maintenance/Status", pb.Empty(), pb.StatusReply, link.timing.ping_timeout)
         if statuses[link] is None:
             await link.reach()
     except EtcdError as error:

@@ -4,6 +4,7 @@ A frame is one byte for its kind, then its payload. Frames are queued and writte
 so a caller that is cancelled can neither cut a message in half nor kill the stream.
 """
 
+import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Any, Protocol
 import anyio
 import grpc
 
-from rollbook.discovery._support.latest import Latest
+from rollbook.discovery._support.latest import Condition
 from rollbook.discovery._support.rpc import guarded
 from rollbook.discovery._support.tasks import background
 from rollbook.discovery.errors import Closed, RollbookError, Unreachable
@@ -44,7 +45,7 @@ class Peers:
         self.failure: RankLost | None = None
         self.closed = False
         self.left: set[int] = set()
-        self.changed = Latest(None)
+        self.changed = Condition()
         self.by_channel: dict[tuple[str, int], Peer] = {}
 
     def get(self, channel: str, rank: int) -> "Peer":
@@ -59,7 +60,7 @@ class Peers:
             self.failure = failure
             for peer in self.by_channel.values():
                 peer.post(LOST + f"{failure.rank} {failure}".encode())
-            self.changed.set(None)
+            self.changed.notify()
         return RankLost(self.failure.rank, str(self.failure))
 
     def check(self) -> None:
@@ -74,14 +75,18 @@ class Peers:
         """Until no peer blocks. With `any_one`, a single blocker that is still there may yet end the wait."""
         if not (waiting := blockers()):
             return
-        with anyio.move_on_after(timeout):
-            while waiting:
+
+        def is_free() -> bool:
+            nonlocal waiting
+            if waiting := blockers():
                 self.check()
                 gone = [peer for peer in waiting if peer.has_left]
                 if gone and (len(gone) == len(waiting) or not any_one):
                     raise self.lose(gone[0].rank, f"left, and was needed {what}")
-                await self.changed.changed()
-                waiting = blockers()
+            return not waiting
+
+        with anyio.move_on_after(timeout):
+            await self.changed.until(is_free)
             return
         raise RankTimeout(f"waited {timeout:g} s for {named(peer.rank for peer in waiting)} of {self.group} {what}")
 
@@ -94,7 +99,7 @@ class Peer:
         self.unread = 0
         """Messages sent to the peer that it has not read."""
         self._peers = peers
-        self._outbox: Latest[deque[bytes]] = Latest(deque())
+        self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
 
     @property
     def has_left(self) -> bool:
@@ -105,11 +110,7 @@ class Peer:
         return not self.has_left and (self.attached or (self.unread > 0 and not self._peers.failure))
 
     def post(self, frame: bytes) -> None:
-        self._outbox.value.append(frame)
-        self._outbox.set(self._outbox.value)
-
-    def welcome(self) -> None:
-        self._outbox.value.appendleft(WELCOME)
+        self._outbox.put_nowait(frame)
 
     def send(self, frame: bytes) -> None:
         self.unread += 1
@@ -119,13 +120,13 @@ class Peer:
         self.post(READ)
         return self.inbox.popleft()
 
-    async def carry(self, stream: Stream) -> None:
+    async def carry(self, stream: Stream, greeting: bytes = b"") -> None:
         """Until the stream ends. One that ends without a goodbye, from either side, is a lost rank."""
         self.attached = True
-        self._peers.changed.set(None)
+        self._peers.changed.notify()
         try:
             async with background() as tasks:
-                tasks.start_soon(self._write_all, stream)
+                tasks.start_soon(self._write_all, stream, greeting)
                 with suppress(grpc.aio.BaseError, Unreachable):
                     while (frame := await guarded(stream.read())) is not grpc.aio.EOF:
                         if not self._receive(frame):
@@ -135,7 +136,7 @@ class Peer:
             self.ended = True
             if self.rank not in self._peers.left and not self._peers.closed:
                 self._peers.lose(self.rank, "has died, or lost its connection")
-            self._peers.changed.set(None)
+            self._peers.changed.notify()
 
     def _receive(self, frame: bytes) -> bool:
         kind = frame[:1]
@@ -146,14 +147,16 @@ class Peer:
         elif kind == LOST:
             rank, _, message = frame[1:].decode().partition(" ")
             self._peers.fail(RankLost(int(rank), message))
-        self._peers.changed.set(None)
+        self._peers.changed.notify()
         return kind != BYE
 
-    async def _write_all(self, stream: Stream) -> None:
+    async def _write_all(self, stream: Stream, greeting: bytes) -> None:
         # The reader learns of a broken stream too, and reports it.
         with suppress(grpc.aio.BaseError, Unreachable):
+            if greeting:
+                await guarded(stream.write(greeting))
             while True:
-                await guarded(stream.write((await self._outbox.until(len)).popleft()))
+                await guarded(stream.write(await self._outbox.get()))
 
 
 def named(ranks: Iterable[int]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import NamedTuple
 
 import anyio
@@ -186,16 +187,19 @@ class Ranks:
         """Give what is queued a moment to go out. The control channel ends last, as it says that all have."""
         peers = self._peers
         peers.closed = True
-        peers.changed.set(None)
+        peers.changed.notify()
         channels = [peer for (channel, _), peer in peers.by_channel.items() if channel != _CONTROL]
         for ending in (channels, self._control):
             for peer in ending:
                 peer.post(BYE)
             with anyio.move_on_after(_LINGER_AFTER_FAILURE if peers.failure else _LINGER, shield=True):
-                while any(peer.is_owed_a_goodbye for peer in ending):
-                    await peers.changed.changed()
+                await peers.changed.until(partial(_have_had_their_goodbye, ending))
         if not peers.failure and (missed := {peer.rank for peer in channels if peer.unread and not peer.attached}):
             log.warning("%s of %s never got its last messages; flush before leaving", named(missed), peers.group)
+
+
+def _have_had_their_goodbye(peers: list[Peer]) -> bool:
+    return not any(peer.is_owed_a_goodbye for peer in peers)
 
 
 @asynccontextmanager

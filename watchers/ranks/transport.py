@@ -40,8 +40,7 @@ async def listen(
         peer = peers.get(said.get("channel-bin", b"").decode(), rank)
         if peer.attached:
             await context.abort(grpc.StatusCode.ALREADY_EXISTS, "this rank has connected before")
-        peer.welcome()
-        await peer.carry(context)
+        await peer.carry(context, greeting=WELCOME)
 
     server = grpc_server(("grpc.max_receive_message_length", MAX_PAYLOAD_BYTES + 1), *_KEEPALIVE)
     handlers: dict[str, Any] = {"Connect": grpc.stream_stream_rpc_method_handler(connect)}

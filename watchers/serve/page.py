@@ -17,7 +17,7 @@ _PAUSE = 0.25
 
 
 async def send_events(feed: Feed, write: Callable[[bytes], Awaitable[None]]) -> None:
-    sent = None
+    sent, pulses = None, feed.pulse.reader()
     while True:
         snapshot, started = feed.view.current, time.monotonic()
         age = time.time() - feed.view.upstream.confirmed_at
@@ -25,8 +25,7 @@ async def send_events(feed: Feed, write: Callable[[bytes], Awaitable[None]]) -> 
         sent = snapshot
         # Readiness is judged over the whole fleet, so a large one is sent less often.
         await anyio.sleep(min(2, max(_PAUSE, 10 * (time.monotonic() - started))))
-        if feed.view.current is sent:
-            await feed.pulse.changed()
+        await pulses.next()
 
 
 def _event(older: Snapshot | None, snapshot: Snapshot, age: float) -> bytes:

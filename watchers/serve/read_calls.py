@@ -30,12 +30,11 @@ class ReadCalls:
     async def watch(self, request: pb.WatchRequest, context: Context) -> None:
         """A subscriber holds only the snapshot that it was last sent, however far behind it is."""
         async with self._hub.feed(request.scope, read_selector(request.selector)) as feed:
-            view, encoder = feed.view, feed.encoder
+            view, encoder, pulses = feed.view, feed.encoder, feed.pulse.reader()
             for part in encoder.snapshot(sent := view.current):
                 await context.write(part)
             while True:
-                if view.current is sent:
-                    await feed.pulse.changed()
+                await pulses.next()
                 older, sent = sent, view.current
                 if sent is not older:
                     for part in encoder.delta(older, sent):

@@ -138,9 +138,10 @@ class Pool(Generic[C]):
     async def _wait(
         self, where: Selector, key: str | bytes | None, strategy: Strategy, timeout: float | None
     ) -> WorkerClient[C]:
+        changes = self._changed.reader()
         with anyio.move_on_after(CONNECT_WAIT if timeout is None else timeout):
             while timeout is not None or any(not each.failure for each in self._matching(where)):
-                await self._changed.changed()
+                await changes.next()
                 if slot := self._pick(where, key, strategy):
                     return slot
         raise self._nothing_for(where)

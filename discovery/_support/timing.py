@@ -1,0 +1,33 @@
+"""A connection's time-outs, in one value that tests can replace."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """In seconds. The defaults are the ones that the manual states."""
+
+    heartbeat: float = 1.5
+    """Between two proofs that a watch's link is alive, and between two messages of a relay."""
+    ping_timeout: float = 2.5
+    """With the heartbeat, a frozen link is noticed within 4 s."""
+    call_timeout: float = 5.0
+    longest_lag: float = 5.0
+    """A view that etcd has not confirmed for this long is stale."""
+    longest_backoff: float = 1.0
+    pause_when_denied: float = 5.0
+    """A login costs the server about 100 ms, so one that was refused is retried slowly."""
+    wipe_grace: float = 15.0
+    """For the workers that etcd has lost, to return."""
+    audit_interval: float = 60.0
+    reconnect_grace: float = 1.0
+    """A registration's change waits this long for a new link, before it is left to the background."""
+    sign_off_timeout: float = 1.5
+
+    @property
+    def longest_silence(self) -> float:
+        """After this, a relay counts as frozen."""
+        return self.heartbeat + self.ping_timeout
+
+
+DEFAULT_TIMING = Timing()
