@@ -32,6 +32,7 @@ COMMANDS = {
     "broadcast": "Send one HTTP request to every worker.",
     "serve": "Serve the fleet over gRPC and HTTP.",
     "doctor": "Check etcd and its records.",
+    "schema": "Print the JSON Schema of a config or card file.",
 }
 
 

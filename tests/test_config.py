@@ -1,7 +1,14 @@
+import json
+import subprocess
+import sys
+
+import jsonschema
 import pytest
+import yaml
 
 from rollbook.discovery import InvalidInput
 from rollbook.discovery.sidecar import WorkerSpec, read_card_file, read_config_file
+from tests.rig.processes import run
 
 FILES = {
     "toml": 'endpoint = "prod.llama.generate"\n[card.runtime_config]\nmax_num_seqs = 8\n'
@@ -27,16 +34,26 @@ def test_every_format_gives_the_same_workers(tmp_path, suffix, encoding, newline
 @pytest.mark.parametrize(
     "name, content, message",
     [
-        ("a.toml", b'ulr = "x"', "unknown field 'ulr'; did you mean 'url'"),
+        ("a.toml", b'ulr = "x"', "ulr: unknown field; did you mean 'url'"),
         (
             "a.yaml",
             b"card: {runtime_config: {max_num_seq: 1}}",
-            "'runtime_config.max_num_seq'; did you mean 'max_num_seqs'",
+            "card.runtime_config.max_num_seq: unknown field; did you mean 'max_num_seqs'",
         ),
         ("a.yaml", b"card: {max_num_seqs: 1}", "belongs under runtime_config"),
-        ("a.yaml", b"workers: [{url: a}, {ttl: soon}]", "worker 2: Expected `float | null`, got `str` - at `ttl`"),
+        ("a.yaml", b"workers: [{url: a}, {ttl: soon}]", "workers[1].ttl: it should be a valid number"),
         ("a.yaml", b"group: {name: g, rank: 0, parallel: {pd: 2}}", "group.parallel.pd"),
-        ("a.yaml", b"model: 3.10", "model"),
+        ("a.yaml", b"model: 3.10", "model: it should be text; put it in quotes"),
+        ("a.yaml", b"rank: 3", "belongs under group"),
+        ("a.yaml", b"ttl: true", "ttl"),
+        ("a.yaml", b"1: a", "1"),
+        ("a.yaml", b"labels: {1: a}", "labels"),
+        ("a.yaml", b"workers: []", "1 to 1000"),
+        ("a.yaml", b"workers: [{url: 'http://a'}, {url: 'http://a'}]", "workers[1]: two workers"),
+        ("a.yaml", b"url: http://a..b", "url: 'a..b' is not a host name"),
+        ("a.yaml", b"url: [hunter2]", "url"),
+        ("a.yaml", b"card: {name: a, display_name: b}", "not both"),
+        ("a.yaml", b"card: &a {user_data: *a}", "alias of itself"),
         ("a.yaml", b"url: a\nurl: b", "'url' is given twice"),
         ("a.json", b'{"url": "a", "url": "b"}', "'url' is given twice"),
         ("a.yaml", b"url: 'hunter2\nb", "line 1"),
@@ -71,3 +88,61 @@ def test_one_url_cannot_stand_for_several_workers(tmp_path):
     (path := tmp_path / "workers.toml").write_text(FILES["toml"])
     with pytest.raises(InvalidInput, match="one url"):
         read_config_file(path, {"url": "http://c:1"})
+
+
+SIX_MISTAKES = """
+endpoint: prod
+hang_timeout: -1
+group: {name: g, size: 2}
+workers:
+  - {url: "http://a:1", group: {rank: 0}, card: {context_length: long}}
+  - {url: "b:1", group: {rank: 2}, role: prefil}
+"""
+
+
+async def test_every_mistake_is_told_at_once_with_its_place(tmp_path):
+    (path := tmp_path / "a.yaml").write_text(SIX_MISTAKES)
+    with pytest.raises(InvalidInput) as refusal:
+        read_config_file(path)
+    assert sorted(line.split(": ")[1] for line in str(refusal.value).splitlines()) == [
+        *("endpoint", "hang_timeout", "workers[0].card.context_length"),
+        *("workers[1].group", "workers[1].role", "workers[1].url"),
+    ]
+
+
+def test_a_file_may_leave_tables_to_be_completed_and_values_to_be_overridden(tmp_path):
+    (path := tmp_path / "a.yaml").write_text(
+        "ttl: soon\ngroup: {name: g, size: 2}\ncard: {runtime_config: {disaggregated_endpoint: {note: x}}}\n"
+        "workers: [{url: 'http://a:1', group: {rank: 1}, <<: &common {probe_interval: 1}}]"
+    )
+    (spec,) = read_config_file(path, {"ttl": 5.0})
+    assert (spec.ttl, spec.group.rank, spec.group.size, spec.probe_interval) == (5, 1, 2, 1)
+    with pytest.raises(InvalidInput, match="the command line's ttl"):
+        read_config_file(path, {"ttl": -5.0})
+
+
+@pytest.mark.parametrize("level", ["[{0}, {0}, {0}, {0}, {0}]", "{{<<: [{0}, {0}, {0}, {0}, {0}]}}"])
+@pytest.mark.parametrize("read", [read_card_file, read_config_file])
+def test_nested_anchors_are_refused(tmp_path, read, level):
+    levels = "".join(f"  a{n + 1}: &a{n + 1} {level.format(f'*a{n}')}\n" for n in range(14))
+    (path := tmp_path / "a.yaml").write_text("user_data:\n  a0: &a0 {a: b}\n" + levels)
+    with pytest.raises(InvalidInput, match="expand to more than 32 MiB"):
+        read(path)
+
+
+async def test_the_schemas_take_what_rollbook_takes():
+    config, card = [jsonschema.Draft202012Validator((await run("schema", kind)).json) for kind in ("config", "card")]
+    config.validate(json.loads(FILES["json"]))
+    card.validate({"name": "llama", "runtime_config": {"max_num_seqs": 256}})
+    faults = {error.json_path for error in config.iter_errors(yaml.safe_load(SIX_MISTAKES))}
+    assert faults == {"$.hang_timeout", "$.workers[0].card.context_length", "$.workers[1].role"}
+    assert not card.is_valid({"max_num_seqs": 256})
+
+
+def test_only_a_file_loads_pydantic():
+    code = """
+import sys, rollbook.watchers, rollbook.cli.commands.register as command
+command.worker_spec({"url": "http://a:1"})
+assert "pydantic" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from rollbook.discovery import InvalidInput, Registration, connect
+from rollbook.discovery import InvalidInput, Parallel, Registration, connect
 from rollbook.discovery._support.addresses import parse_address
 from rollbook.discovery._support.http import serving_http
 from rollbook.discovery._support.latest import Latest
@@ -15,7 +15,6 @@ from rollbook.discovery._support.tasks import background
 from rollbook.discovery.sidecar import WorkerSpec, read_card_file, read_config_file, run_sidecar
 from rollbook.discovery.sidecar.config import worker_spec
 from rollbook.discovery.sidecar.health import health_app, is_ready, notify_systemd
-from rollbook.discovery.sidecar.run import check_spec
 
 from ..options import EtcdOption
 from ..runner import command, stop_gracefully
@@ -82,6 +81,8 @@ async def register(
         name: int(value) if value.isdecimal() else value
         for name, value in _pairs("--parallel", parallel.split(",") if parallel else None).items()
     }
+    if unknown := sizes.keys() - set(Parallel.__struct_fields__):
+        raise InvalidInput(f"--parallel has {min(unknown)!r}; it takes {', '.join(Parallel.__struct_fields__)}")
     flags = _given(
         command=launch,
         url=url,
@@ -107,8 +108,6 @@ async def register(
 
 
 async def _run(specs: list[WorkerSpec], health: str | None, endpoints: str | None) -> int:
-    for spec in specs:
-        check_spec(spec)
     workers: list[Registration] = []
     stops = Latest(0)
 

@@ -22,7 +22,16 @@ def parse_address(text: str, default_port: int | None = None) -> str:
         raise InvalidInput(f"{text!r} is not HOST:PORT: {error}") from None
     if not host or port is None or url.scheme not in ("http", "https") or url.path.strip("/") or " " in host:
         raise InvalidInput(f"{text!r} is not HOST:PORT")
+    check_host(host)
     return host_and_port(host, port)
+
+
+def check_host(host: str) -> None:
+    """The resolver raises no `OSError` for such a name, but a `UnicodeError`."""
+    try:
+        host.encode("idna")
+    except UnicodeError:
+        raise InvalidInput(f"{host!r} is not a host name: a part between its dots is empty or too long") from None
 
 
 def host_and_port(host: str, port: int) -> str:

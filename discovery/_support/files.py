@@ -4,6 +4,7 @@ import json
 import tomllib
 from collections import Counter
 from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ import yaml
 from ..errors import InvalidInput
 
 MAX_FILE_BYTES = 4 << 20
+# With its aliases written out, a YAML file may be this large. Each value counts as its text and 16 bytes more.
+MAX_EXPANDED_BYTES = 32 << 20
 
 
 def read_table(path: Path) -> dict[str, Any]:
@@ -49,10 +52,29 @@ def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 class _YamlLoader(yaml.SafeLoader):
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        _refuse_repeats(str(key.value) for key, _ in node.value)
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._sizes: dict[yaml.Node, int] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        node = super().compose_node(parent, index)
+        if isinstance(node, yaml.Node) and node not in self._sizes:
+            self._sizes[node] = self._expanded_size(node)
         return node
+
+    def _expanded_size(self, node: yaml.Node) -> int:
+        if node.end_mark is None:
+            raise InvalidInput(f"the value at line {node.start_mark.line + 1} holds an alias of itself")
+        if isinstance(node, yaml.ScalarNode):
+            return 16 + len(node.value)
+        parts = node.value
+        if isinstance(node, yaml.MappingNode):
+            _refuse_repeats(key.value for key, _ in parts if isinstance(key, yaml.ScalarNode))
+            parts = chain.from_iterable(parts)
+        if (size := 16 + sum(self._sizes[part] for part in parts)) > MAX_EXPANDED_BYTES:
+            line = node.start_mark.line + 1
+            raise InvalidInput(f"the aliases at line {line} expand to more than {MAX_EXPANDED_BYTES >> 20} MiB")
+        return size
 
 
 _PARSERS: dict[str, Callable[[str], Any]] = {

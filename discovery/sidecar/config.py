@@ -1,50 +1,70 @@
-"""What a user tells the sidecar, by flags or in a file."""
+"""What a user tells the sidecar about one engine, and the rules that this must meet."""
 
-import difflib
 import re
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, TypeVar, get_args
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
 
-from .._support.files import read_table
+from .._support.addresses import check_host
+from .._support.mistakes import Mistake, refuse
 from ..errors import InvalidInput
-from ..format.cards import ModelCard, Role, RuntimeConfig
-from ..format.membership import Membership, Parallel
-from ..format.validation import checked_card
-
-MAX_WORKERS = 1000
+from ..format.cards import ModelCard, Role
+from ..format.keys import parse_endpoint
+from ..format.membership import Membership
+from ..format.taints import checked_taints, topology_taints
+from ..format.validation import checked_card, checked_url, worker_id
+from ..registrar.registration import first_desired
 
 T = TypeVar("T")
 Fields = dict[str, Any]
 Seconds = Annotated[float, Meta(gt=0, le=86400)]
 
 
+def _about(description: str) -> Meta:
+    """Editors show it, by way of `rollbook schema`."""
+    return Meta(description=description)
+
+
 class WorkerSpec(Struct, frozen=True, kw_only=True):
-    url: str = ""
-    """Where the sidecar reaches the engine."""
-    advertise: str = ""
-    """Where frontends reach it, if that differs."""
-    endpoint: str = "default.backend.generate"
-    id: str | None = None
-    model: str | None = None
+    """One engine's settings. Those from `worker_spec` and `read_config_file` have been checked."""
+
+    url: Annotated[str, _about("Where the sidecar reaches the engine.")] = ""
+    advertise: Annotated[str, _about("Where frontends reach it, if that differs.")] = ""
+    endpoint: Annotated[str, _about("NAMESPACE.COMPONENT.ENDPOINT")] = "default.backend.generate"
+    id: Annotated[str | None, _about("Hex digits. By default it follows from the endpoint and the URL.")] = None
+    model: Annotated[str | None, _about("The model's name, in place of the engine's.")] = None
     role: Role | None = None
     card: Fields = {}
-    """Fields that override what the engine tells."""
     taints: list[str] = []
     labels: dict[str, str] = {}
     group: Membership | None = None
-    ttl: Seconds | None = None
-    probe: str | None = None
-    """`engine`, an HTTP path, `grpc`, `grpc:SERVICE`, `tcp` or `none`."""
-    probe_interval: Seconds = 2
-    hang_timeout: Seconds = 20
-    drain_timeout: Annotated[float, Meta(ge=0, le=86400)] | None = None
-    stop_timeout: Seconds = 10
-    api_key_env: str = "ROLLBOOK_ENGINE_API_KEY"
-    api_key_file: str | None = None
-    command: list[str] = []
+    ttl: Annotated[Seconds | None, _about("Seconds that the worker stays listed after its host is lost.")] = None
+    probe: Annotated[str | None, _about("engine, an HTTP path, grpc, grpc:SERVICE, tcp or none.")] = None
+    probe_interval: Annotated[Seconds, _about("Seconds between two probes.")] = 2
+    hang_timeout: Annotated[Seconds, _about("Seconds within which a hung engine is unhealthy.")] = 20
+    drain_timeout: Annotated[
+        Annotated[float, Meta(ge=0, le=86400)] | None, _about("Seconds that requests get to finish; 30 by default.")
+    ] = None
+    stop_timeout: Annotated[Seconds, _about("Seconds between SIGTERM and SIGKILL to a launched engine.")] = 10
+    api_key_env: Annotated[str, _about("The variable that holds the engine's API key.")] = "ROLLBOOK_ENGINE_API_KEY"
+    api_key_file: Annotated[str | None, _about("The file that holds the engine's API key.")] = None
+    command: Annotated[list[str], _about("The engine to launch, and its arguments.")] = []
+
+    @property
+    def probe_kind(self) -> str:
+        return self.probe or ("none" if not self.url else "tcp" if self.url.startswith("tcp://") else "engine")
+
+    @property
+    def given_name(self) -> str | None:
+        """The model's name, if the user gave one."""
+        return self.model or self.card.get("display_name")
+
+    @property
+    def headless(self) -> bool:
+        return bool(self.group and self.group.headless)
 
     def card_from(self, told: Fields) -> ModelCard | None:
         """What the engine told, overridden by what the user gave. None while no name is known."""
@@ -63,7 +83,7 @@ class WorkerSpec(Struct, frozen=True, kw_only=True):
         fields.setdefault(
             "needs", {"prefill": [["decode"]], "decode": [["prefill"]]}.get(fields.get("worker_type", ""), [])
         )
-        card = _convert(fields, ModelCard)
+        card = convert(fields, ModelCard)
         if self.taints:
             config = msgspec.structs.replace(card.runtime_config, taints={*card.runtime_config.taints, *self.taints})
             card = msgspec.structs.replace(card, runtime_config=config)
@@ -78,70 +98,61 @@ def merged(base: Fields, overrides: Fields) -> Fields:
 
 
 def worker_spec(fields: Fields) -> WorkerSpec:
-    """Checks everything that can be checked before the engine is there."""
-    _refuse_unknown(fields, WorkerSpec)
-    _refuse_unknown(group := fields.get("group"), Membership, "group.")
-    _refuse_unknown(isinstance(group, dict) and group.get("parallel"), Parallel, "group.parallel.")
-    spec = _convert(fields, WorkerSpec)
-    spec = msgspec.structs.replace(spec, card=_card_fields(spec.card))
-    spec.card_from({"display_name": "any"})
+    """From flags. Checks everything that can be checked before etcd and the engine are there."""
+    spec = convert(fields, WorkerSpec)
+    refuse(Mistake((), message) for _, message in broken_rules(spec))
     return spec
 
 
-def read_card_file(path: Path) -> Fields:
-    try:
-        fields = _card_fields(read_table(path))
-        WorkerSpec(card=fields).card_from({"display_name": "any"})
-    except InvalidInput as error:
-        raise InvalidInput(f"{path}: {error}") from None
-    return fields
+def broken_rules(spec: WorkerSpec) -> list[Mistake]:
+    """Its mistakes beyond those of type."""
+    found = []
+    for field, check in _rules(spec):
+        try:
+            check()
+        except InvalidInput as error:
+            found.append(Mistake((field,), str(error)))
+    if not found:
+        try:
+            card = spec.card_from({"display_name": "any"})
+            first_desired(spec.endpoint, card, "http://any", {"labels": spec.labels, "group": spec.group})
+        except InvalidInput as error:
+            found.append(Mistake((), str(error)))
+    return found
 
 
-def read_config_file(path: Path, overrides: Fields | None = None) -> list[WorkerSpec]:
-    """One worker's fields; or a list `workers`, for which the other fields are defaults."""
-    where = str(path)
-    try:
-        shared = read_table(path)
-        listed = _convert(shared.pop("workers", [{}]), list[Fields])
-        if not 1 <= len(listed) <= MAX_WORKERS:
-            raise InvalidInput(f"`workers` must list 1 to {MAX_WORKERS} workers")
-        if len(listed) > 1 and (single := (overrides or {}).keys() & {"url", "advertise", "id", "command"}):
-            raise InvalidInput(f"it lists {len(listed)} workers, so one {min(single)} can't be given for all")
-        specs = []
-        for number, fields in enumerate(listed, 1):
-            where = f"{path}, worker {number}" if len(listed) > 1 else where
-            specs.append(worker_spec(merged(merged(shared, fields), overrides or {})))
-    except InvalidInput as error:
-        raise InvalidInput(f"{where}: {error}") from None
-    return specs
+def _rules(spec: WorkerSpec) -> Iterator[tuple[str, Callable[[], object]]]:
+    domains = spec.card.get("runtime_config", {}).get("topology_domains", {})
+    yield "url", lambda: _check_url(spec.url, needed=not spec.headless, may_be_unspecified=True)
+    yield "advertise", lambda: _check_url(spec.advertise)
+    yield "endpoint", lambda: parse_endpoint(spec.endpoint)
+    yield "id", lambda: worker_id(spec.id)
+    yield "card", lambda: WorkerSpec(card=spec.card).card_from({"display_name": "any"})
+    yield "taints", lambda: checked_taints(spec.taints, topology_taints(domains))
+    yield "probe", lambda: _check_probe(spec)
 
 
-def _card_fields(fields: Fields) -> Fields:
-    """A card's name is `name` in Python and `display_name` in etcd, and a file may use either."""
-    if "name" in fields and "display_name" in fields:
-        raise InvalidInput("give `name` or `display_name`, not both")
-    fields = {"display_name" if name == "name" else name: value for name, value in fields.items()}
-    _refuse_unknown(fields, ModelCard)
-    _refuse_unknown(fields.get("runtime_config"), RuntimeConfig, "runtime_config.")
-    return fields
+def _check_url(url: str, *, needed: bool = False, may_be_unspecified: bool = False) -> None:
+    if url:
+        check_host(urlsplit(checked_url(url, may_be_unspecified)).hostname or "")
+    elif needed:
+        raise InvalidInput("give the engine's address with --url")
 
 
-def _refuse_unknown(fields: object, record: type[Struct], path: str = "") -> None:
-    """Stored records may have fields that we don't know, but in a user's file they are typing errors."""
-    known = [field.encode_name for field in msgspec.structs.fields(record)]
-    for name in fields if isinstance(fields, dict) else ():
-        if name not in known:
-            if record is ModelCard and name in RuntimeConfig.__struct_fields__:
-                raise InvalidInput(f"the field {name!r} belongs under runtime_config")
-            if record is ModelCard and name in WorkerSpec.__struct_fields__:
-                raise InvalidInput(f"{name!r} is not a card's field; it is a flag, or belongs outside `card`")
-            if record is WorkerSpec and name in Membership.__struct_fields__[1:]:
-                raise InvalidInput(f"the field {name!r} belongs under group")
-            hint = "".join(f"; did you mean {near!r}?" for near in difflib.get_close_matches(str(name), known, 1))
-            raise InvalidInput(f"unknown field {path + str(name)!r}{hint}")
+def _check_probe(spec: WorkerSpec) -> None:
+    kind = spec.probe_kind
+    over_http = kind == "engine" or kind.startswith("/")
+    if not over_http and kind.partition(":")[0] != "grpc" and kind not in ("tcp", "none"):
+        raise InvalidInput(
+            f"the probe {kind!r} is not engine, an HTTP path such as /health, grpc[:SERVICE], tcp or none"
+        )
+    if (over_http and spec.url.startswith("tcp://")) or (kind != "none" and spec.headless and not spec.url):
+        raise InvalidInput(f"the probe {kind!r} needs {'an HTTP' if over_http else 'a'} URL")
+    if not over_http and spec.url and not spec.given_name and not spec.headless:
+        raise InvalidInput(f"the probe {kind!r} can't learn the model's name; give --model or --card")
 
 
-def _convert(value: object, kind: type[T]) -> T:
+def convert(value: object, kind: type[T]) -> T:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:

@@ -123,23 +123,9 @@ def socket_address(url: str) -> tuple[str, int]:
     return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
 
 
-def probe_kind(spec: WorkerSpec) -> str:
-    kind = spec.probe or ("none" if not spec.url else "tcp" if spec.url.startswith("tcp://") else "engine")
-    over_http = kind == "engine" or kind.startswith("/")
-    if not over_http and kind.partition(":")[0] != "grpc" and kind not in ("tcp", "none"):
-        raise InvalidInput(
-            f"the probe {kind!r} is not engine, an HTTP path such as /health, grpc[:SERVICE], tcp or none"
-        )
-    if (over_http and not spec.url.startswith("http")) or (kind != "none" and not spec.url):
-        raise InvalidInput(f"the probe {kind!r} needs {'an HTTP' if over_http else 'a'} URL")
-    if not over_http and spec.card_from({}) is None and not (spec.group and spec.group.headless):
-        raise InvalidInput(f"the probe {kind!r} can't learn the model's name; give --model or --card")
-    return kind
-
-
 @asynccontextmanager
 async def open_probe(spec: WorkerSpec, url: str) -> AsyncIterator[Probe]:
-    kind = probe_kind(spec)
+    kind = spec.probe_kind
     if kind == "none":
         yield Probe()
     elif kind == "tcp":

@@ -12,30 +12,18 @@ from .._support.tasks import background, gather
 from .._support.telemetry import log
 from ..errors import InvalidInput
 from ..etcd import Etcd
-from ..format.validation import checked_url
-from ..registrar.registration import Options, Registration, first_desired, register
+from ..registrar.registration import Registration, register
 from .child import Child, launch
 from .config import WorkerSpec
 from .engines.client import NotReady
 from .exit_detector import detect_exit
 from .lifecycle import Standing
 from .monitor import SETTLE, Monitor
-from .probes import TcpProbe, open_probe, probe_kind, socket_address
+from .probes import TcpProbe, open_probe, socket_address
 
 DRAIN_TIMEOUT = 30.0
 # For a launched engine that doesn't count its requests. Most finish them by themselves on SIGTERM.
 BLIND_DRAIN = 2.0
-
-
-def check_spec(spec: WorkerSpec) -> None:
-    """What can be refused before etcd is asked."""
-    for url in filter(None, (spec.url, spec.advertise)):
-        checked_url(url, may_be_unspecified=url is spec.url)
-    if not spec.url and not (spec.group and spec.group.headless):
-        raise InvalidInput("give the engine's address with --url")
-    probe_kind(spec)
-    options: Options = {"id": spec.id, "labels": spec.labels, "group": spec.group}
-    first_desired(spec.endpoint, spec.card_from({"display_name": "any"}), "http://any", options)
 
 
 async def run_sidecar(
@@ -54,11 +42,6 @@ async def run_sidecar(
         statuses.append(await _run_worker(etcd, spec, stops, registered))
         stops.set(max(1, stops.value))
 
-    for spec in specs:
-        check_spec(spec)
-    identities = [(spec.endpoint, spec.id or spec.advertise or spec.url, spec.group) for spec in specs]
-    if len(set(identities)) < len(specs):
-        raise InvalidInput("two workers have the same endpoint and the same URL or id")
     await gather(partial(run, spec) for spec in specs)
     return next(filter(None, statuses), 0)
 
@@ -70,7 +53,7 @@ async def _run_worker(
     url = given if spec.advertise else await reachable_url(given, etcd.settings.addresses)
     if spec.advertise and await reachable_url(spec.advertise, etcd.settings.addresses) != spec.advertise:
         raise InvalidInput(f"other hosts can't call {spec.advertise}, and etcd is on another host")
-    probed = probe_kind(spec) != "none"
+    probed = spec.probe_kind != "none"
     status = 0
     first = Standing() if probed else Standing("ready", "")
     async with AsyncExitStack() as stack:

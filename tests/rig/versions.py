@@ -9,7 +9,7 @@ from rollbook.discovery.etcd.local import conda_program
 
 from .programs import BIN, build_wheel
 
-TEST_TOOLS = "pytest", "pytest-timeout", "pytest-xdist", "hypothesis"
+TEST_TOOLS = "pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "jsonschema"
 
 
 def run_on(python, resolution, tests):
