@@ -42,6 +42,11 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
+def _listed_only() -> None:
+    """Stands for a command in the help. It must never pass for one that has run."""
+    raise typer.BadParameter("the command must come first")
+
+
 def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # So that Ctrl-C during the imports prints no traceback.
@@ -59,10 +64,10 @@ def main() -> None:
     ) -> None:
         pass
 
+    # No option before the command takes a value, so the first other word is the command.
+    chosen = next((word for word in sys.argv[1:] if not word.startswith("-")), None)
     for name, summary in COMMANDS.items():
-        command = (
-            getattr(import_module(f".commands.{name}", __package__), name) if [name] == sys.argv[1:2] else lambda: None
-        )
+        command = getattr(import_module(f".commands.{name}", __package__), name) if name == chosen else _listed_only
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:

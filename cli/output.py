@@ -9,7 +9,7 @@ import msgspec
 import typer
 
 _COLOURS = {
-    **dict.fromkeys(("ready", "ok", "idle"), "green"),
+    **dict.fromkeys(("ready", "ok"), "green"),
     **dict.fromkeys(("starting", "paused", "draining", "cordoned", "waiting", "incomplete", "warning"), "yellow"),
     **dict.fromkeys(("unhealthy", "gone", "invalid", "not ready", "error", "failed"), "red"),
 }

@@ -13,7 +13,7 @@ import anyio
 
 from rollbook.discovery._support.latest import Latest
 from rollbook.discovery._support.rpc import default_grpc_variable
-from rollbook.discovery._support.tasks import background, first_error
+from rollbook.discovery._support.tasks import background, leaves
 from rollbook.discovery.errors import EtcdError, InvalidInput, RollbookError, UnknownWorker
 
 from .output import plain, warn
@@ -79,9 +79,10 @@ async def _until_signalled(body: Callable[[], Awaitable[int | None]], endless: b
 
 
 def _report(error: BaseException) -> int:
-    error = first_error(error)
-    warn(str(error))
-    return next(status for kind, status in _STATUSES if isinstance(error, kind))
+    errors = leaves(error)
+    for message in dict.fromkeys(map(str, errors)):
+        warn(message)
+    return next(status for kind, status in _STATUSES if isinstance(errors[0], kind))
 
 
 class _Lines(logging.Formatter):

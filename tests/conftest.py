@@ -5,14 +5,16 @@ import pytest
 from hypothesis import settings
 
 from rollbook.discovery import connect
+from rollbook.discovery.etcd.local import ARCH_VARIABLE
 from tests.rig.cluster import Cluster
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("quick")
 
 # The developer's own settings must not reach the tests, or the programs that they start.
+KEPT = "ETCD_35_BINARY", ARCH_VARIABLE
 for variable in list(os.environ):
-    if variable.startswith(("ETCD", "ROLLBOOK_", "OTEL_", "GRPC_VERBOSITY")) and variable != "ETCD_35_BINARY":
+    if variable.startswith(("ETCD", "ROLLBOOK_", "OTEL_", "GRPC_VERBOSITY")) and variable not in KEPT:
         del os.environ[variable]
 
 

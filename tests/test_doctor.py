@@ -58,15 +58,22 @@ async def test_alarms_compaction_and_mixed_clusters(version, cluster):
 
 
 @pytest.mark.parametrize(
-    "number, level",
+    "number, level, text",
     [
-        ("3.3.25", "error"),
-        ("3.4.16", "warning"),
-        ("3.4.38", "ok"),
-        ("3.5.16", "warning"),
-        ("3.5.30", "ok"),
-        ("3.6.9", "ok"),
+        ("3.3.25", "error", "3.5.28"),
+        ("3.4.16", "warning", "3.4.42"),
+        ("3.4.38", "warning", "stale reads"),
+        ("3.4.42", "ok", ""),
+        ("3.5.16", "warning", "3.5.28"),
+        ("3.5.23", "warning", "stale reads"),
+        ("3.5.28", "ok", ""),
+        ("3.6.0", "warning", "revoked lease"),
+        ("3.6.4", "warning", "revoked lease"),
+        ("3.6.8", "warning", "3.6.9"),
+        ("3.6.9", "ok", ""),
+        ("3.7.0", "ok", ""),
     ],
 )
-def test_versions(number, level):
-    assert check_version(number).level == level
+def test_versions(number, level, text):
+    finding = check_version(number)
+    assert finding.level == level and text in finding.message + finding.advice

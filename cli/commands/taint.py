@@ -41,7 +41,7 @@ def _add_taint_command(edit: str, summary: str) -> None:
         etcd: EtcdOption = None,
     ) -> int:
         taints = list(words or ())
-        worker = taints.pop(0) if taints and not (scope or where) else None
+        worker = taints.pop(0) if taints and scope is None and not where else None
         if not taints and edit != "set":
             raise InvalidInput(f"name a worker, and at least one taint to {edit}")
         arguments = target_arguments(scope, where, dry_run)

@@ -11,6 +11,7 @@ import grpc
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from ..errors import InvalidInput, RollbookError, Unreachable
+from .forks import fork_guard
 
 T = TypeVar("T")
 
@@ -41,13 +42,15 @@ _CHANNEL_OPTIONS = (
 def open_channel(
     address: str, credentials: grpc.ChannelCredentials | None, *options: tuple[str, int | str]
 ) -> grpc.aio.Channel:
+    fork_guard.check()
     target = f"dns:///{address}"  # Or a host named `unix` would be read as a scheme.
     if credentials is None:
-        return grpc.aio.insecure_channel(target, _CHANNEL_OPTIONS + options)
-    return grpc.aio.secure_channel(target, credentials, _CHANNEL_OPTIONS + options)
+        return fork_guard.track(grpc.aio.insecure_channel(target, _CHANNEL_OPTIONS + options))
+    return fork_guard.track(grpc.aio.secure_channel(target, credentials, _CHANNEL_OPTIONS + options))
 
 
 def grpc_server(*options: tuple[str, int]) -> grpc.aio.Server:
+    fork_guard.check()
     # By default a second server would bind the same port silently.
     return grpc.aio.server(options=(("grpc.so_reuseport", 0), *options))
 
@@ -98,6 +101,7 @@ class Home:
     """The process and event loop that a connection belongs to. Elsewhere, grpc.aio hangs or crashes."""
 
     def __init__(self) -> None:
+        fork_guard.check()
         self._pid = os.getpid()
         self._loop = asyncio.get_running_loop()
 
@@ -108,7 +112,7 @@ class Home:
     def check_process(self) -> None:
         if self.forked:
             raise RollbookError(
-                "this connection was opened before a fork; connect after forking, or use the spawn method"
+                "this connection was opened before a fork; fork before connecting, or use the spawn method"
             )
 
     def check(self) -> None:

@@ -55,6 +55,11 @@ class Services:
                 with anyio.CancelScope(shield=True):
                     await running.task.ended.wait()
 
+    def close(self) -> None:
+        """Stop all the work, whoever still uses it."""
+        for running in self._running.values():
+            running.task.close()
+
 
 @asynccontextmanager
 async def open_services() -> AsyncIterator[Services]:
@@ -63,5 +68,4 @@ async def open_services() -> AsyncIterator[Services]:
         try:
             yield services
         finally:
-            for running in services._running.values():
-                running.task.close()
+            services.close()

@@ -1,12 +1,14 @@
 """Structured concurrency as rollbook uses it: background work lives only inside `async with`."""
 
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from importlib import import_module
 from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
+
+from ..errors import RollbookError
 
 # anyio would import its backend on first use, and hold the host's event loop for that long.
 with suppress(ImportError):
@@ -29,24 +31,37 @@ async def gather(jobs: Iterable[Callable[[], Coroutine[Any, Any, object]]]) -> N
 
 @asynccontextmanager
 async def task_group() -> AsyncIterator[TaskGroup]:
-    """A task group whose error a plain `except` catches."""
+    """A task group whose error a plain `except` catches. Several errors stay a group, unless they tell as one."""
     try:
         async with anyio.create_task_group() as tasks:
             yield tasks
         return
     except BaseExceptionGroup as group:
-        # Tasks that share a connection fail together, for one cause.
-        if len({type(error) for error in group.exceptions}) > 1:
+        if (lone := _as_one(group.exceptions)) is None:
             raise
-        lone = group.exceptions[0]
     raise lone  # Outside the handler, so that the group doesn't become its context.
 
 
-def first_error(error: BaseException) -> BaseException:
-    """The error itself, or the first one inside a group of any depth."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
+def _as_one(errors: Sequence[BaseException]) -> BaseException | None:
+    """Our own errors of one kind become one that tells of each: tasks that share a connection fail together."""
+    first, kind = errors[0], type(errors[0])
+    if all(error is first for error in errors):
+        return first
+    if not issubclass(kind, RollbookError) or any(type(error) is not kind for error in errors):
+        return None
+    messages = dict.fromkeys(map(str, errors))
+    if len(messages) == 1:
+        return first
+    merged = kind.__new__(kind)  # Each kind has its own constructor, and others may still hold `first`.
+    merged.args, merged.__dict__ = ("; ".join(messages),), dict(vars(first))
+    return merged.with_traceback(first.__traceback__)
+
+
+def leaves(error: BaseException) -> list[BaseException]:
+    """The error itself, or all those inside a group of any depth."""
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for each in error.exceptions for leaf in leaves(each)]
+    return [error]
 
 
 class ShieldedTask:

@@ -1,7 +1,6 @@
 """A connection to a cluster: one working link at a time, replaced whenever it breaks."""
 
 import math
-import random
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
 from typing import TypeVar
@@ -12,21 +11,24 @@ from .._support.backoff import Backoff
 from .._support.latest import Latest
 from .._support.rpc import Home, let_cancellations_land
 from .._support.services import Services, open_services
-from .._support.tasks import ShieldedTask, background, first_error
+from .._support.tasks import ShieldedTask, background, leaves
 from .._support.telemetry import log
 from .._support.timing import DEFAULT_TIMING, Timing
 from ..errors import AccessDenied, Closed, Compacted, EtcdError, InvalidInput, Unreachable
+from .dialling import dial
 from .link import Link, Token
 from .settings import Credentials, Settings
 
 T = TypeVar("T")
 
-# How long one endpoint is given before the next is tried beside it.
-_HEAD_START = 0.25
-
 
 class Etcd:
-    """What `connect` gives. Pass it to `register` and `watch`; one is enough for a process."""
+    """What `connect` gives. Pass it to `register` and `watch`; one is enough for a process.
+
+    It holds at most one link, which all its users share, and dials the next as soon as that breaks. Nothing is
+    carried from link to link: work that must outlast a fault runs under `attempt` or `sustain`, and starts over.
+    It belongs to one process and one event loop.
+    """
 
     def __init__(self, settings: Settings, services: Services) -> None:
         self.settings = settings
@@ -100,11 +102,21 @@ class Etcd:
             denied_before = isinstance(error, AccessDenied)
             await backoff.pause()
 
+    @asynccontextmanager
+    async def staying_connected(self) -> AsyncIterator[None]:
+        """Keep a link until the block ends, which closes the connection for good."""
+        try:
+            with closing(ShieldedTask(self.services.tasks, self._stay_connected)):
+                yield
+        finally:
+            self._state.set(Closed())
+            await let_cancellations_land()
+
     async def _stay_connected(self) -> None:
         backoff, failed = Backoff(longest=self.timing.longest_backoff), None
         while True:
             try:
-                link = await self._dial(last=failed)
+                link = await dial(self.settings, self._token, failed)
             except (EtcdError, InvalidInput) as cause:
                 error = _as_etcd_error(cause)
                 if self._state.value is None and isinstance(error, AccessDenied):
@@ -126,47 +138,10 @@ class Etcd:
             finally:
                 await link.close()
             log.warning("reconnecting: %s", link.error)
-            failed = link.address
+            failed = link.server
             if anyio.current_time() - opened > 1:
                 backoff.reset()
             await backoff.pause()
-
-    async def _dial(self, last: str | None) -> Link:
-        """The first endpoint to prove a quorum, logged in. A dead one delays the others only briefly."""
-        addresses = sorted(self.settings.addresses, key=lambda address: (address == last, random.random()))
-        tried: list[Link] = []
-        errors: list[EtcdError] = []
-        winner = chosen = None
-
-        async def reach(link: Link, failed: anyio.Event) -> None:
-            nonlocal winner
-            try:
-                await link.reach()
-            except EtcdError as error:
-                errors.append(error)
-                failed.set()
-            else:
-                winner = winner or link
-                race.cancel_scope.cancel()
-
-        self.settings.tls()  # Unreadable files fail here, and not inside the race.
-        try:
-            async with anyio.create_task_group() as race:
-                for address in addresses:
-                    tried.append(Link(address, self.settings, self._token))
-                    race.start_soon(reach, tried[-1], failed := anyio.Event())
-                    with anyio.move_on_after(_HEAD_START):
-                        await failed.wait()
-            if winner is None:
-                kind = AccessDenied if all(isinstance(each, AccessDenied) for each in errors) else Unreachable
-                raise kind("; ".join(sorted(map(str, errors))))
-            await winner.ping()
-            chosen = winner
-            return chosen
-        finally:
-            for link in tried:
-                if link is not chosen:
-                    await link.close()
 
     async def first_link(self) -> None:
         with anyio.move_on_after(self.settings.timeout):
@@ -188,7 +163,7 @@ async def _raise_when_broken(link: Link) -> None:
 
 def _as_etcd_error(error: BaseException) -> EtcdError:
     """A credentials file that turns unreadable while running is one more reason to be denied."""
-    error = first_error(error)
+    error = leaves(error)[0]
     return error if isinstance(error, EtcdError) else AccessDenied(str(error))
 
 
@@ -220,9 +195,5 @@ async def connecting(settings: Settings) -> AsyncIterator[Etcd]:
     settings.credentials()
     async with open_services() as services:
         etcd = Etcd(settings, services)
-        try:
-            with closing(ShieldedTask(services.tasks, etcd._stay_connected)):
-                yield etcd
-        finally:
-            etcd._state.set(Closed())
-            await let_cancellations_land()
+        async with etcd.staying_connected():
+            yield etcd

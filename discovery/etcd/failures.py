@@ -19,6 +19,10 @@ class AuthDisabled(EtcdError):
     """A login was tried on a cluster that asks for none."""
 
 
+class TooManyOps(TooLarge):
+    """A transaction has more operations than the server allows."""
+
+
 _MEANINGS: tuple[tuple[str, type[EtcdError], str], ...] = (
     ("invalid auth token|auth store is old", LoginNeeded, "refused the login token"),
     ("user name is empty", LoginNeeded, "needs a login; set ETCD_AUTH_USERNAME and ETCD_AUTH_PASSWORD"),
@@ -28,6 +32,7 @@ _MEANINGS: tuple[tuple[str, type[EtcdError], str], ...] = (
     ("has been compacted", Compacted, "has compacted the revision that was being read"),
     ("lease not found", LeaseNotFound, "no longer has the lease"),
     ("space exceeded", NoSpace, "is out of space; compact and defragment it, then disarm its alarm"),
+    ("too many operations", TooManyOps, "refused a transaction above its --max-txn-ops"),
     ("request is too large|larger than max", TooLarge, "refused a request above its --max-request-bytes"),
     (
         "certificate_verify_failed|peer name .* is not in peer certificate|hostname verification",
@@ -45,7 +50,7 @@ _MEANINGS: tuple[tuple[str, type[EtcdError], str], ...] = (
     ("method not found|unknown service", Unreachable, "is not etcd; if it is `rollbook serve`, use --relay"),
     ("http1.x server", Unreachable, "is not etcd, but a plain HTTP server"),
     ("connection refused", Unreachable, "refused the connection"),
-    ("resolv|dns", Unreachable, "has a host name that doesn't resolve"),
+    ("not supported for learner", Unreachable, "is a learner, which serves no clients"),
     ("no leader", Unreachable, "has no leader; its cluster lacks a quorum"),
     (
         "failed to connect to all addresses.*(closed|reset|end of tcp|broken pipe)",

@@ -3,21 +3,24 @@
 import heapq
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import anyio
 
 from .._support.latest import Condition
+from .._support.tasks import background
 from .._support.telemetry import log, meter
 from . import etcd_pb2 as pb
 from .connection import Etcd
-from .link import Link
+from .link import Link, Stream
 
 _RENEWALS_PER_TTL = 3
 _BATCH = 200
 # Leases that fall due this close together share a wake-up.
 _SLACK = 0.05
+# `etcd grpc-proxy` renews by its own schedule, and answers when it next does: up to a period, plus this.
+_PROXY_DELAY = 1.0
 
 _lateness = meter.create_histogram(
     "rollbook.lease.renewal_lateness",
@@ -35,7 +38,23 @@ class Lease:
     lost: Callable[["Lease"], None]
 
 
+@dataclass(slots=True)
+class _Batch:
+    """Renewals that were sent together."""
+
+    leases: dict[int, Lease]
+    """Those that are not answered yet."""
+    asked: float
+    answered: anyio.Event = field(default_factory=anyio.Event)
+
+
 class LeaseRenewer:
+    """Renews each lease three times in its TTL, on whatever link there is, until it is dropped or lost.
+
+    A lease is lost only when etcd says so, and then its `lost` is called once. Silence breaks the link instead,
+    early enough for the next link to renew in time. Replies may come in any order.
+    """
+
     def __init__(self, etcd: Etcd) -> None:
         self._etcd = etcd
         self._leases: dict[int, Lease] = {}
@@ -48,7 +67,6 @@ class LeaseRenewer:
         granted = await link.grant(ttl)
         lease = self._leases[granted.id] = Lease(granted.id, granted.ttl, 0, lost)
         self._plan(lease, asked)
-        self._planned.notify()
         return lease
 
     def drop(self, lease: Lease) -> None:
@@ -61,25 +79,35 @@ class LeaseRenewer:
         # Counted from the request, since etcd's clock starts before its reply arrives.
         lease.due = asked + lease.ttl / _RENEWALS_PER_TTL
         heapq.heappush(self._schedule, (lease.due, lease.id))
+        self._planned.notify()
 
     async def _renew(self, link: Link) -> None:
         self._schedule = sorted((lease.due, lease.id) for lease in self._leases.values())
+        unanswered: dict[int, _Batch] = {}
         with link.stream("Lease/LeaseKeepAlive", pb.LeaseReply) as stream:
-            while True:
-                batch = await self._due()
-                asked = anyio.current_time()
-                with link.deadline(min(link.timing.ping_timeout, max(1, min(lease.ttl for lease in batch) / 4))):
-                    for lease in batch:
+            async with background() as tasks:
+                tasks.start_soon(self._take_replies, stream, unanswered)
+                while True:
+                    leases = await self._due()
+                    batch = _Batch({lease.id: lease for lease in leases}, anyio.current_time())
+                    unanswered.update(dict.fromkeys(batch.leases, batch))
+                    tasks.start_soon(_expect_replies, link, batch, [lease.ttl for lease in leases])
+                    for lease in leases:
                         await stream.send(pb.LeaseId(id=lease.id))
-                    for lease in batch:
-                        self._answered(lease, await stream.receive(), asked)
 
-    def _answered(self, lease: Lease, reply: pb.LeaseReply, asked: float) -> None:
-        if reply.ttl > 0:
-            _lateness.record(max(0, anyio.current_time() - lease.due))
-            self._plan(lease, asked)
-        elif self._leases.pop(lease.id, None):
-            lease.lost(lease)
+    async def _take_replies(self, stream: Stream[pb.LeaseReply], unanswered: dict[int, _Batch]) -> None:
+        while True:
+            reply = await stream.receive()
+            if (batch := unanswered.pop(reply.id, None)) is None:
+                continue
+            lease = batch.leases.pop(reply.id)
+            if reply.ttl > 0:
+                _lateness.record(max(0, anyio.current_time() - lease.due))
+                self._plan(lease, batch.asked)
+            elif self._leases.pop(lease.id, None):
+                lease.lost(lease)
+            if not batch.leases:
+                batch.answered.set()
 
     def _is_due_before(self, when: float) -> bool:
         return bool(self._schedule) and self._schedule[0][0] < when
@@ -102,3 +130,15 @@ class LeaseRenewer:
                     "lease renewal is %.1f s late: the event loop was blocked or the process paused",
                     overslept,
                 )
+
+
+async def _expect_replies(link: Link, batch: _Batch, ttls: list[int]) -> None:
+    """Break the link if it is silent. Late replies are waited for, if the link proves alive."""
+    patience = min(link.timing.ping_timeout, max(1, min(ttls) / 4))
+    with link.deadline(max(ttls) / _RENEWALS_PER_TTL + _PROXY_DELAY):
+        with link.deadline(patience):
+            with anyio.move_on_after(patience / 4):
+                await batch.answered.wait()
+            if batch.leases:
+                await link.ping()
+        await batch.answered.wait()

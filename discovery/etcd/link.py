@@ -12,7 +12,8 @@ import anyio
 import grpc
 from google.protobuf.message import Message
 
-from .._support.rpc import guarded, open_channel
+from .._support.resolving import Server
+from .._support.rpc import guarded
 from ..errors import EtcdError, Unreachable
 from . import etcd_pb2 as pb
 from .failures import AuthDisabled, Forbidden, LoginNeeded, interpret
@@ -31,14 +32,21 @@ class Token:
 
 
 class Link:
-    def __init__(self, address: str, settings: Settings, token: Token) -> None:
-        self.address = address
+    """Calls and streams to one address. Each has a deadline, logs in if need be, and raises only our errors.
+
+    An error that is about the connection breaks the link: `error` and `broken` are set, all that is in flight
+    ends with `Unreachable`, and so does every later call. A refusal of one request leaves it working.
+    """
+
+    def __init__(self, server: Server, settings: Settings, token: Token) -> None:
+        self.server = server
+        self.address = str(server)
         self.timing = settings.timing
         self.error: EtcdError | None = None
         self.broken = anyio.Event()
         self._settings = settings
         self._token = token
-        self._channel = open_channel(address, settings.tls())
+        self._channel = server.open_channel(settings.tls())
         self._calls: set[grpc.aio.Call] = set()
 
     def fail(self, error: EtcdError) -> None:
@@ -159,6 +167,8 @@ class Link:
 
 
 class Stream(Generic[M]):
+    """A two-way stream that ends with its link. One task may send while another receives."""
+
     def __init__(self, link: Link, call: "grpc.aio.StreamStreamCall[Any, M]") -> None:
         self._link = link
         self._call = call

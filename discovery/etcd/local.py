@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import platform
 import shutil
 import socket
 import subprocess
@@ -13,6 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import RollbookError
+
+ARCH_VARIABLE = "ETCD_UNSUPPORTED_ARCH"
+"""etcd 3.4 starts on arm64 only if this names the architecture."""
 
 
 def find_etcd(announce: Callable[[str], None]) -> str:
@@ -61,7 +65,9 @@ def free_ports(count: int) -> list[int]:
 
 def start_etcd(binary: str, flags: Sequence[str], log_file: Path) -> "subprocess.Popen[bytes]":
     # etcd reads `ETCD_*` as flags, and the ones set here are meant for clients.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("ETCD_")}
+    env = {name: value for name, value in os.environ.items() if name == ARCH_VARIABLE or not name.startswith("ETCD_")}
+    if platform.machine() in ("aarch64", "arm64"):
+        env.setdefault(ARCH_VARIABLE, "arm64")
     with log_file.open("ab") as output:
         try:
             return subprocess.Popen([binary, *flags], env=env, stdout=output, stderr=output)

@@ -9,6 +9,7 @@ import asyncio
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from .._support.tasks import background
 from ..errors import Compacted, EtcdError
@@ -35,55 +36,79 @@ async def follow(
                 deliver(events)
 
 
+@dataclass(eq=False)
+class _Subscriber:
+    spans: Sequence[Span]
+    notify: Callable[[int | None], None]
+    ids: list[int] = field(default_factory=list)
+    """Of its watches on the present stream."""
+    unconfirmed: int = 0
+
+
 class KeyWatcher:
-    """Tells many owners, over one stream, when their few keys change."""
+    """Tells many subscribers, over one stream, when their few keys change.
+
+    No change goes untold: a subscriber gets its revision, or a later None that asks it to read the keys again.
+    A None follows each break, and each time that all its watches are confirmed.
+    """
 
     def __init__(self, etcd: Etcd) -> None:
         self._etcd = etcd
-        self._ids = itertools.count(1)
-        self._watches: dict[int, tuple[Span, Callable[[int | None], None], bool]] = {}
-        self._outbox: asyncio.Queue[pb.Watch] = asyncio.Queue()
+        self._subscribers: set[_Subscriber] = set()
+        self._start_over()
 
     @contextmanager
     def watching(self, spans: Sequence[Span], notify: Callable[[int | None], None]) -> Iterator[None]:
         """Call `notify` with the revision of each change, or with None when some may have been missed."""
-        ids = [next(self._ids) for _ in spans]
-        for watch_id, span in zip(ids, spans, strict=True):
-            self._watches[watch_id] = (span, notify, watch_id == ids[-1])
-            self._outbox.put_nowait(_create(span, watch_id))
+        subscriber = _Subscriber(spans, notify)
+        self._subscribers.add(subscriber)
+        self._ask_for(subscriber)
         try:
             yield
         finally:
-            for watch_id in ids:
-                del self._watches[watch_id]
+            self._subscribers.remove(subscriber)
+            for watch_id in subscriber.ids:
+                del self._by_id[watch_id]
                 self._outbox.put_nowait(pb.Watch(cancel=pb.Watch.Cancel(watch_id=watch_id)))
 
     async def run(self) -> None:
         await self._etcd.sustain(self._listen, self._interrupted)
 
+    def _start_over(self) -> None:
+        # `etcd grpc-proxy` ignores our ids, and numbers each stream's watches from 0. So we do the same.
+        self._ids = itertools.count()
+        self._by_id: dict[int, _Subscriber] = {}
+        self._outbox: asyncio.Queue[pb.Watch] = asyncio.Queue()
+        for subscriber in self._subscribers:
+            self._ask_for(subscriber)
+
+    def _ask_for(self, subscriber: _Subscriber) -> None:
+        subscriber.ids = [next(self._ids) for _ in subscriber.spans]
+        subscriber.unconfirmed = len(subscriber.ids)
+        for watch_id, span in zip(subscriber.ids, subscriber.spans, strict=True):
+            self._by_id[watch_id] = subscriber
+            self._outbox.put_nowait(_create(span, watch_id))
+
     def _interrupted(self, _: EtcdError) -> None:
-        for _span, notify, is_last in self._watches.values():
-            if is_last:
-                notify(None)
+        for subscriber in self._subscribers:
+            subscriber.notify(None)
 
     async def _listen(self, link: Link) -> None:
-        self._outbox = asyncio.Queue()
-        for watch_id, (span, *_) in self._watches.items():
-            self._outbox.put_nowait(_create(span, watch_id))
+        self._start_over()
         with link.stream("Watch/Watch", pb.WatchReply) as stream:
             async with background() as tasks:
                 tasks.start_soon(self._send_all, stream)
                 while True:
                     reply = await stream.receive()
-                    watch = self._watches.get(reply.watch_id)
-                    if watch or reply.created:  # A refusal carries no id of ours.
+                    subscriber = self._by_id.get(reply.watch_id)
+                    if subscriber or reply.created:  # A refusal carries no id of ours.
                         _refuse_if_cancelled(link, reply)
-                    if watch:
-                        _, notify, is_last = watch
-                        if reply.created and is_last:
-                            notify(None)
+                    if subscriber:
+                        subscriber.unconfirmed -= reply.created
+                        if reply.created and subscriber.unconfirmed <= 0:
+                            subscriber.notify(None)
                         for event in reply.events:
-                            notify(event.kv.mod_revision)
+                            subscriber.notify(event.kv.mod_revision)
 
     async def _send_all(self, stream: Stream[pb.WatchReply]) -> None:
         while True:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from ..errors import InvalidInput, NoSpace, TooLarge
-from ..etcd import Etcd, Link, ops
+from ..etcd import Etcd, Link, Settings, ops
 from ..etcd import etcd_pb2 as pb
 from ..etcd.ops import Span
 from ..format.keys import Keyspace
@@ -16,7 +16,11 @@ T = TypeVar("T")
 
 
 def keyspace(etcd: Etcd) -> Keyspace:
-    return Keyspace(etcd.settings.key_prefix.encode())
+    return keyspace_of(etcd.settings)
+
+
+def keyspace_of(settings: Settings) -> Keyspace:
+    return Keyspace(settings.key_prefix.encode())
 
 
 class WorkerKeys:

@@ -3,7 +3,9 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypedDict, Unpack
+from dataclasses import dataclass
+from types import UnionType
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -30,12 +32,37 @@ class WouldEmpty(RollbookError):
     """The change would leave a model with no worker of some role. Nothing was changed."""
 
 
-class Target(TypedDict, total=False):
-    """Give a worker, or else a scope, a selector or both."""
+@dataclass(frozen=True)
+class Target:
+    """Whom an action is for: one worker, or else a scope, a selector or both.
 
+    A value that could stand for more workers than the caller meant is refused, not read as "not given".
+    """
+
+    worker: str | None
     scope: str | None
     where: Selector
-    dry_run: bool
+
+    def __post_init__(self) -> None:
+        _require(str | None, "text", worker=self.worker, scope=self.scope)
+        _require(Selector, "a Selector", where=self.where)
+        if "" in (self.worker, self.scope):
+            raise InvalidInput(f"the {'worker' if self.worker == '' else 'scope'} is empty; give one, or leave it out")
+        if self.where.prefer:
+            raise InvalidInput("a preference leaves no worker out; choose workers by taint or avoid")
+        if bool(self.worker) == bool(self.scope or self.where.narrows):
+            raise InvalidInput("name one worker, or else give a scope or a selector")
+
+    @property
+    def namespace(self) -> str:
+        """What to list, since a model's other workers may be on other endpoints. Empty for everything."""
+        return (scope_of(self.worker) if self.worker else ".".join(parse_scope(self.scope))).partition(".")[0]
+
+
+def _require(kind: type | UnionType, described: str, **arguments: object) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, kind):
+            raise TypeError(f"{name} must be {described}, not {type(value).__name__}")
 
 
 class ActionResult(NamedTuple):
@@ -53,7 +80,9 @@ async def taint(
     add: Iterable[str] = (),
     remove: Iterable[str] = (),
     set: Iterable[str] | None = None,
-    **target: Unpack[Target],
+    scope: str | None = None,
+    where: Selector = ANY,
+    dry_run: bool = False,
 ) -> list[ActionResult]:
     """Edit the operator's taints. The worker's own are neither changed nor hidden."""
     added, removed = checked_taints(add), checked_taints(remove)
@@ -68,49 +97,67 @@ async def taint(
             if stuck := own & removed:
                 raise InvalidInput(f"{min(stuck)!r} is the worker's own taint; only the worker can remove it")
 
-    return await _act(etcd, "taint", edit, worker, target, check)
+    return await _act(etcd, "taint", edit, Target(worker, scope, where), dry_run, check)
 
 
 async def cordon(
-    etcd: Etcd, worker: str | None = None, *, reason: str = "", force: bool = False, **target: Unpack[Target]
+    etcd: Etcd,
+    worker: str | None = None,
+    *,
+    reason: str = "",
+    force: bool = False,
+    scope: str | None = None,
+    where: Selector = ANY,
+    dry_run: bool = False,
 ) -> list[ActionResult]:
     """Stop new requests. Raises `WouldEmpty` where that leaves a model unserved, unless forced."""
+    _require(str, "text", reason=reason)
+    _require(bool, "True or False", force=force)
     now = round(time.time(), 3)
 
     def edit(mark: Mark) -> Mark:
         return replace(mark, cordoned=True, reason=reason or mark.reason, since=mark.since or now)
 
-    return await _act(etcd, "cordon", edit, worker, target, None if force else _refuse_emptying)
+    return await _act(etcd, "cordon", edit, Target(worker, scope, where), dry_run, None if force else _refuse_emptying)
 
 
-async def uncordon(etcd: Etcd, worker: str | None = None, **target: Unpack[Target]) -> list[ActionResult]:
-    return await _act(etcd, "uncordon", lambda mark: replace(mark, cordoned=False, reason="", since=0), worker, target)
+async def uncordon(
+    etcd: Etcd,
+    worker: str | None = None,
+    *,
+    scope: str | None = None,
+    where: Selector = ANY,
+    dry_run: bool = False,
+) -> list[ActionResult]:
+    def edit(mark: Mark) -> Mark:
+        return replace(mark, cordoned=False, reason="", since=0)
+
+    return await _act(etcd, "uncordon", edit, Target(worker, scope, where), dry_run)
 
 
-async def clear_marks(etcd: Etcd, worker: str | None = None, **target: Unpack[Target]) -> list[ActionResult]:
+async def clear_marks(
+    etcd: Etcd,
+    worker: str | None = None,
+    *,
+    scope: str | None = None,
+    where: Selector = ANY,
+    dry_run: bool = False,
+) -> list[ActionResult]:
     """Lift the cordon and the operator's taints, also of a worker that has gone."""
-    return await _act(etcd, "clear_marks", marks.clear, worker, target)
+    return await _act(etcd, "clear_marks", marks.clear, Target(worker, scope, where), dry_run)
 
 
 async def list_scope(etcd: Etcd, scope: str) -> Snapshot:
     return await etcd.attempt(lambda link: list_once(link, keyspace(etcd), parse_scope(scope)))
 
 
-def scope_to_list(worker: str | None, target: Target) -> str:
-    selects = bool(target.get("scope") or target.get("where", ANY).narrows)
-    if bool(worker) == selects:
-        raise InvalidInput("name one worker, or else give a scope or a selector")
-    # A whole namespace, since a model's other workers may be on other endpoints.
-    return (scope_of(worker) if worker else ".".join(parse_scope(target.get("scope")))).partition(".")[0]
-
-
-def _choose(snapshot: Snapshot, worker: str | None, target: Target) -> list[Verdict]:
-    if worker:
+def _choose(snapshot: Snapshot, target: Target) -> list[Verdict]:
+    if worker := target.worker:
         found = find(snapshot, worker)
         if found.name.count("/") > 1:
             raise InvalidInput(f"{found.name} is a bad record, not a worker")
         return [found]
-    scope, where = parse_scope(target.get("scope")), target.get("where", ANY)
+    scope, where = parse_scope(target.scope), target.where
     chosen = [
         verdict
         for verdict in snapshot.verdicts()
@@ -145,14 +192,14 @@ async def _act(
     etcd: Etcd,
     action: str,
     edit: marks.Edit,
-    worker: str | None,
     target: Target,
+    dry_run: bool,
     check: Callable[[Snapshot, list[Verdict]], None] | None = None,
 ) -> list[ActionResult]:
-    dry_run = target.get("dry_run", False)
+    _require(bool, "True or False", dry_run=dry_run)
     with tracer.start_as_current_span(f"rollbook.{action}", attributes={"dry_run": dry_run}) as span:
-        snapshot = await list_scope(etcd, scope_to_list(worker, target))
-        chosen = _choose(snapshot, worker, target)
+        snapshot = await list_scope(etcd, target.namespace)
+        chosen = _choose(snapshot, target)
         span.set_attribute("workers", len(chosen))
         if check:
             check(snapshot, chosen)
@@ -164,7 +211,7 @@ async def _act(
                 try:
                     outcomes.append(ActionResult(name, await marks.edit_mark(etcd, name, edit, dry_run=dry_run)))
                 except RollbookError as error:
-                    if worker:
+                    if target.worker:
                         raise
                     outcomes.append(ActionResult(name, False, str(error)))
 

@@ -7,27 +7,36 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from rollbook.discovery._support.tasks import gather
-from rollbook.discovery.errors import AccessDenied, Compacted, EtcdError
+from rollbook.discovery.errors import AccessDenied, Compacted, EtcdError, Unreachable
 from rollbook.discovery.etcd import Link, Settings
 from rollbook.discovery.etcd import etcd_pb2 as pb
+from rollbook.discovery.etcd.dialling import servers_behind
 from rollbook.discovery.etcd.failures import Forbidden
 from rollbook.discovery.etcd.link import Token
 from rollbook.discovery.etcd.ops import Span
 from rollbook.discovery.format.keys import Keyspace
+from rollbook.discovery.registrar.worker_keys import keyspace_of
 
 from ..fleet.entries import Exclusion, Worker
 from ..sources.listing import list_once
 
 _DEFAULT_QUOTA = 2 << 30
 _LONG_HISTORY = 100_000
-# The first releases of 3.4 and 3.5 with each fix, from etcd's changelogs.
+# From etcd's changelogs: the first patch release with each fix, by minor version. Other minors never had the bug.
 _FIXES = (
+    ({4: 24, 5: 8}, "a watch can repeat events"),
+    ({4: 25, 5: 8}, "a watch can go back in time on a member that catches up"),
     ({4: 31, 5: 13}, "a deposed leader can revoke healthy leases"),
-    ({4: 36, 5: 18}, "a watch can miss a delete made at the compacted revision"),
     ({4: 31, 5: 13}, "a lagging watch can lose events after a compaction"),
-    ({4: 38, 5: 23}, "renewing a revoked lease can seem to succeed"),
-    ({5: 3}, "a crash can leave members with different data"),
+    ({4: 36, 5: 18}, "a watch can miss a delete made at the compacted revision"),
+    ({4: 38, 5: 23, 6: 5}, "renewing a revoked lease can seem to succeed"),
+    ({4: 38, 5: 23, 6: 5}, "defragmenting a member that catches up can corrupt it"),
+    ({4: 42, 5: 28, 6: 9}, "a member that was paused can give stale reads"),
+    ({5: 6}, "a crash can leave members with different data"),
 )
+_OLDEST_MINOR = 4
+_REJOIN = "reconnect it to the other members, or bring back a majority of them"
+_PROMOTE = "once it has caught up, `etcdctl member promote` it"
 
 
 class Finding(NamedTuple):
@@ -43,36 +52,65 @@ Status = pb.StatusReply | EtcdError | None
 
 async def diagnose(settings: Settings) -> list[Finding]:
     token = Token()
-    links = [Link(address, settings, token) for address in settings.addresses]
+    statuses: dict[Link, Status] = {}
+    unresolved: list[Finding] = []
+
+    async def ask_all(name: str) -> None:
+        try:
+            links = [Link(server, settings, token) for server in await servers_behind(name, settings)]
+        except Unreachable as error:
+            unresolved.append(_failure("endpoint", error))
+        else:
+            statuses.update(dict.fromkeys(links))
+            await gather(partial(_ask_status, link, statuses) for link in links)
+
     try:
-        statuses: dict[Link, Status] = {}
-        await gather(partial(_ask_status, link, statuses) for link in links)
-        findings = [_endpoint(link, statuses[link]) for link in links]
-        well = [link for link, finding in zip(links, findings, strict=True) if finding.level == "ok"]
+        await gather(partial(ask_all, name) for name in settings.addresses)
+        endpoints = {link: _endpoint(link, statuses[link]) for link in _worth_reporting(statuses)}
+        findings = [*endpoints.values(), *sorted(unresolved)]
+        well = [link for link, finding in endpoints.items() if finding.level == "ok"]
         findings += _cluster([status for status in statuses.values() if isinstance(status, pb.StatusReply)])
         if None in statuses.values():
             findings.append(_needs_root("version and size"))
         if well:
+            members = {_member(link, statuses[link]) for link in well}
             try:
-                async for finding in _inspect(well[0], settings, len(well)):
+                async for finding in _inspect(well[0], keyspace_of(settings), len(members)):
                     findings.append(finding)
             except EtcdError as error:
                 findings.append(_failure("quorum", error))
+        elif all(finding.level != "error" for finding in findings):
+            findings.append(Finding("error", "endpoint", "only learners answer", "list the voting members"))
         return findings
     finally:
-        for link in links:
+        for link in statuses:
             await link.close()
 
 
 async def _ask_status(link: Link, statuses: dict[Link, Status]) -> None:
     try:
-        statuses[link] = None
         with suppress(Forbidden):
             statuses[link] = await link.call("Maintenance/Status", pb.Empty(), pb.StatusReply, link.timing.ping_timeout)
         if statuses[link] is None:
             await link.reach()
     except EtcdError as error:
         statuses[link] = error
+
+
+def _worth_reporting(statuses: dict[Link, Status]) -> list[Link]:
+    """A name such as localhost has IPv4 and IPv6 addresses, and it is no fault if etcd listens on only one kind."""
+    answering = [link.server for link, status in statuses.items() if not isinstance(status, Unreachable)]
+    heard = {(server.name, server.is_ipv6) for server in answering}
+    return [
+        link
+        for link in sorted(statuses, key=lambda link: link.server)
+        if (link.server.name, link.server.is_ipv6) in heard or (link.server.name, not link.server.is_ipv6) not in heard
+    ]
+
+
+def _member(link: Link, status: Status) -> object:
+    """Equal for two addresses of one member."""
+    return status.header.member_id if isinstance(status, pb.StatusReply) else link.server.address
 
 
 def _needs_root(what: str) -> Finding:
@@ -83,7 +121,9 @@ def _failure(check: str, error: EtcdError) -> Finding:
     if isinstance(error, AccessDenied):
         return Finding("error", "credentials", str(error), "check the ETCD_AUTH_* settings, and the user's roles")
     if "no leader" in str(error):
-        return Finding("error", "quorum", str(error), "bring back a majority of the members")
+        return Finding("error", "quorum", str(error), _REJOIN)
+    if "is a learner" in str(error):
+        return Finding("warning", "endpoint", str(error), _PROMOTE)
     return Finding("error", check, str(error), "start that member, or correct ETCD_ENDPOINTS")
 
 
@@ -92,8 +132,10 @@ def _endpoint(link: Link, status: Status) -> Finding:
         return _failure("endpoint", status)
     if status is None:
         return Finding("ok", "endpoint", f"{link.address} answers")
+    if status.is_learner:
+        return Finding("warning", "endpoint", f"{link.address} is a learner, which serves no clients", _PROMOTE)
     if not status.leader:
-        return Finding("error", "quorum", f"{link.address} has no leader", "bring back a majority of the members")
+        return Finding("error", "quorum", f"{link.address} has no leader", _REJOIN)
     return Finding("ok", "endpoint", f"{link.address} answers, with etcd {status.version}")
 
 
@@ -119,15 +161,19 @@ def _cluster(statuses: Sequence[pb.StatusReply]) -> Iterator[Finding]:
 
 def check_version(version: str) -> Finding:
     major, minor, patch = (*map(int, re.findall(r"\d+", version)), 0, 0, 0)[:3]
-    if (major, minor) < (3, 4):
-        return Finding("error", "version", f"etcd {version} is too old", "upgrade to 3.5.23 or later")
+    if (major, minor) < (3, _OLDEST_MINOR):
+        return Finding("error", "version", f"etcd {version} is too old", _upgrade_advice(_OLDEST_MINOR + 1))
     if bugs := [bug for fixed, bug in _FIXES if major == 3 and patch < fixed.get(minor, 0)]:
-        return Finding("warning", "version", f"in etcd {version}, {'; '.join(bugs)}", "upgrade to 3.5.23 or later")
+        return Finding("warning", "version", f"in etcd {version}, {'; '.join(bugs)}", _upgrade_advice(minor))
     return Finding("ok", "version", f"etcd {version} has none of the watch or lease bugs that rollbook knows of")
 
 
-async def _inspect(link: Link, settings: Settings, answering: int) -> AsyncIterator[Finding]:
-    keys = Keyspace(settings.key_prefix.encode())
+def _upgrade_advice(minor: int) -> str:
+    patch = max(fixed.get(minor, 0) for fixed, _ in _FIXES)
+    return f"upgrade to the newest 3.{minor}, and at least to 3.{minor}.{patch}"
+
+
+async def _inspect(link: Link, keys: Keyspace, answering: int) -> AsyncIterator[Finding]:
     readable = Span(keys.everything[0])
     revision = await link.revision(readable.start)
     await link.range(Span(*keys.everything), limit=1, keys_only=True)
@@ -183,7 +229,7 @@ async def _records(link: Link, keys: Keyspace) -> list[Finding]:
     def check_lease(kv: pb.KeyValue) -> None:
         if not kv.lease and (parsed := keys.parse(kv.key)) and parsed[0] != "marks":
             message = f"{keys.printable(kv.key)} has no lease, so it will outlive its worker"
-            findings.append(Finding("warning", "leaseless", message, "write it under a lease, or `etcdctl del` it"))
+            findings.append(Finding("warning", "leaseless", message, "have its writer put it under a lease"))
 
     snapshot = await list_once(link, keys, (), check_lease)
     findings += sorted(filter(None, map(_examine, snapshot.verdicts())))
@@ -197,9 +243,8 @@ def _examine(verdict: Worker | Exclusion) -> Finding | None:
             message = f"{name} has overwritten the operator's taint {min(lost)!r}, so Dynamo's routers don't see it"
             return Finding("warning", "taints", message, "run the same `rollbook taint add` again")
     elif verdict.state == "invalid":
-        return Finding(
-            "error", "invalid", f"{name}: {verdict.reason}", "correct its writer, or `etcdctl del` the record"
-        )
+        advice = "if a newer Dynamo or rollbook wrote it, upgrade this rollbook; if not, correct its writer"
+        return Finding("error", "invalid", f"{name}: {verdict.reason}", advice)
     elif verdict.state == "incomplete":
         return Finding("warning", "orphaned", f"{name}: {verdict.reason}", "if this lasts, restart the worker")
     elif verdict.state == "gone" and verdict.lifecycle is None:

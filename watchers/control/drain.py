@@ -1,15 +1,16 @@
 """Cordoning workers, and waiting until they are idle."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple, Unpack
+from typing import Literal, NamedTuple
 
 from rollbook.discovery.errors import Closed, RollbookError
 from rollbook.discovery.etcd import Etcd
 
 from ..fleet.entries import Exclusion, Verdict
+from ..fleet.selector import ANY, Selector
 from ..fleet.snapshot import Snapshot
 from ..watching import watch
-from .actions import Target, cordon, list_scope, scope_to_list
+from .actions import Target, cordon, list_scope
 
 
 class Draining(NamedTuple):
@@ -26,13 +27,15 @@ async def drain(
     reason: str = "",
     force: bool = False,
     progress: Callable[[Draining], None] = lambda _: None,
-    **target: Unpack[Target],
+    scope: str | None = None,
+    where: Selector = ANY,
+    dry_run: bool = False,
 ) -> list[Draining]:
     """Cordon, then wait until no worker is known to be busy. If cancelled, they stay cordoned."""
-    outcomes = await cordon(etcd, worker, reason=reason, force=force, **target)
+    outcomes = await cordon(etcd, worker, reason=reason, force=force, scope=scope, where=where, dry_run=dry_run)
     if failed := next((outcome for outcome in outcomes if outcome.error), None):
         raise RollbookError(f"{failed.worker} could not be cordoned: {failed.error}")
-    if target.get("dry_run"):
+    if dry_run:
         planned = [Draining(outcome.worker, "unknown") for outcome in outcomes]
         for draining in planned:
             progress(draining)
@@ -46,9 +49,9 @@ async def drain(
                 progress(now)
         return all(each.phase != "busy" for each in known.values())
 
-    scope = scope_to_list(worker, target)
-    if not finished(cordoned := await list_scope(etcd, scope)):
-        async with watch(etcd, scope) as fleet:
+    namespace = Target(worker, scope, where).namespace
+    if not finished(cordoned := await list_scope(etcd, namespace)):
+        async with watch(etcd, namespace) as fleet:
             caught_up = False  # A shared watch may not have seen the cordon yet.
             async for snapshot in fleet:
                 caught_up = caught_up or snapshot.revision > cordoned.revision or snapshot.status != "live"

@@ -53,8 +53,8 @@ class ControlCalls:
 
 def _target(target: pb.Target) -> dict[str, Any]:
     return {
-        "worker": target.worker,
-        "scope": target.scope,
+        "worker": target.worker or None,
+        "scope": target.scope or None,
         "where": read_selector(target.selector),
         "dry_run": target.dry_run,
     }

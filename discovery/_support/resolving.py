@@ -1,0 +1,51 @@
+"""A name's addresses, one by one. Given the name, gRPC would return to the first that connects, however unfit."""
+
+import ipaddress
+import socket
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+import grpc
+from anyio import to_thread
+
+from ..errors import Unreachable
+from .addresses import host_and_port
+from .rpc import open_channel
+
+
+class Server(NamedTuple):
+    """One of the servers behind a name."""
+
+    name: str
+    """`HOST:PORT`, as the user gave it."""
+    address: str
+    """`IP:PORT`."""
+
+    def __str__(self) -> str:
+        return self.name if self.name == self.address else f"{self.name} ({self.address})"
+
+    @property
+    def is_ipv6(self) -> bool:
+        return self.address.startswith("[")
+
+    def open_channel(
+        self, credentials: grpc.ChannelCredentials | None, *options: tuple[str, int | str]
+    ) -> grpc.aio.Channel:
+        """A channel to this address alone. TLS checks the certificate against the name."""
+        return open_channel(self.address, credentials, ("grpc.default_authority", self.name), *options)
+
+
+async def resolve(name: str, timeout: float) -> list[Server]:
+    """All that `HOST:PORT` stands for now. Raises `Unreachable`, whose text can follow "etcd at" or "the relay at"."""
+    host, _, port = name.rpartition(":")
+    with suppress(ValueError):
+        ipaddress.ip_address(host.strip("[]"))
+        return [Server(name, name)]
+    look_up = partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+    with anyio.move_on_after(timeout), suppress(OSError, UnicodeError):
+        # A limiter of its own, so that the host's busy threads can't hold up a reconnect.
+        found = await to_thread.run_sync(look_up, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
+        return list(dict.fromkeys(Server(name, host_and_port(str(each[4][0]), int(port))) for each in found))
+    raise Unreachable(f"{name} has a host name that doesn't resolve")
