@@ -7,10 +7,8 @@ from itertools import count
 
 import aiohttp
 
-from rollbook.watchers import Selector
-from rollbook.watchers.fleet.selector import ANY
+from rollbook.watchers import Selector, watch
 from rollbook.watchers.routing import broadcast, http_request, pool, select
-from rollbook.watchers.watching import open_watch
 from tests.rig.records import Offline
 from tests.rig.waiting import eventually
 
@@ -41,7 +39,7 @@ async def picks(offline, size):
     async def factory(target):
         return target.url
 
-    async with open_watch(offline.view, ANY, lambda: None) as watched, pool(watched, factory) as workers:
+    async with watch(offline) as watched, pool(watched, factory) as workers:
         await eventually(lambda: len(workers.clients) == size)
         for number, name in enumerate(workers.clients):
             workers.report_load(name, 1 + number % 7)  # An idle worker would end the search at once.
@@ -76,7 +74,7 @@ async def fan_out(urls):
             assert len((await broadcast(watched, call)).values) == len(urls)
 
     offline = Offline(fleet(len(urls), lambda number: worker(number, transport={"http": urls[number]})))
-    async with open_watch(offline.view, ANY, lambda: None) as watched:
+    async with watch(offline) as watched:
         goals = [within("bare aiohttp", 1.3)] if len(urls) == 1000 else []
         show(
             f"Broadcast to {len(urls):,}",

@@ -8,8 +8,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rollbook.discovery import Etcd, InvalidInput, connect
+from rollbook.discovery.etcd.settings import start_timeout
 from rollbook.discovery.format.keys import parse_scope
 from rollbook.watchers import Selector, Watch, connect_relay, watch
+
+from .output import warn
 
 # A person at a terminal wants to hear at once that etcd is not there.
 _PATIENCE = 3.0
@@ -41,8 +44,8 @@ WhereOption = Annotated[
 WORKER_HELP = "A worker's name, or an id or URL that is unambiguous."
 
 
-def patience() -> float | None:
-    return None if os.environ.get("ETCD_STARTUP_CONNECT_TIMEOUT_SECONDS") else _PATIENCE
+def patience() -> float:
+    return start_timeout(_PATIENCE)
 
 
 def connected(etcd: str | None) -> AbstractAsyncContextManager[Etcd]:
@@ -60,9 +63,11 @@ async def watched(
     selector = Selector.parse(where or ())
     through_relay = relay or (os.environ.get("ROLLBOOK_RELAY") and not etcd)
     connection = (
-        connect_relay(relay, timeout=timeout or _PATIENCE)
+        connect_relay(relay, timeout=timeout or patience())
         if through_relay
         else connect(etcd, timeout=timeout or patience())
     )
     async with connection as source, watch(source, scope, selector) as fleet:
+        if fleet.current.status != "live":
+            warn(f"the view is stale, and may be out of date: {fleet.current.error}")
         yield fleet

@@ -1,5 +1,7 @@
 """Random faults during churn, with every snapshot checked against etcd's own history.
 
+Watchers read etcd, or two relays, or one address that balances between those. None may go back to an older revision.
+
 python -m tests.chaos --seconds 1200 --seed 1
 """
 
@@ -16,17 +18,19 @@ from anyio import to_thread
 
 from rollbook.discovery import Membership, ModelCard, connect
 from rollbook.discovery._support.latest import Latest
-from rollbook.discovery._support.tasks import background, gather
-from rollbook.watchers import watch
+from rollbook.discovery._support.tasks import background
+from rollbook.watchers import connect_relay, watch
 from rollbook.watchers.fleet.entries import as_worker
+from rollbook.watchers.sources.replica import RUNNING
 from tests.rig.cluster import Cluster
 from tests.rig.processes import resident_mib
 from tests.rig.records import assert_converged, joined, registered, stored
-from tests.rig.waiting import eventually, until
+from tests.rig.serving import served
+from tests.rig.waiting import eventually
 from tests.rig.wire import Wire
 
-REGISTRATIONS, REGISTRAR_CONNECTIONS, WATCHERS = 200, 10, 5
-FAULTS = ("kill", "freeze", "cut", "freeze_link", "compact", "wipe")
+REGISTRATIONS, REGISTRAR_CONNECTIONS, WATCHERS, RELAYS = 200, 10, 3, 2
+FAULTS = ("kill", "freeze", "cut", "freeze_link", "relay_behind", "compact", "wipe")
 
 
 @dataclass
@@ -34,6 +38,7 @@ class Report:
     faults: Counter = field(default_factory=Counter)
     checked: int = 0
     violations: list = field(default_factory=list)
+    backwards: list = field(default_factory=list)
     resident_mib: list = field(default_factory=list)
 
 
@@ -43,15 +48,21 @@ def digest(snapshot):
 
 
 class Chaos:
-    def __init__(self, cluster, wires, oracle, seed):
-        self.cluster, self.wires, self.oracle, self.seed = cluster, wires, oracle, seed
+    def __init__(self, cluster, wires, fronts, oracle, seed):
+        """`wires` has each client's to etcd, the relays' first. `fronts` lead to the relays."""
+        self.cluster, self.wires, self.fronts, self.oracle, self.seed = cluster, wires, fronts, oracle, seed
+        self.newest = {}  # The revision that each watcher has reached in this history.
         self.random = random.Random(seed)
         self.report = Report()
         self.calm = Latest(False)
         self.workers, self.fleets = {}, []
         self.truth, self.known_up_to, self.unchecked = {}, 0, []
 
-    def note(self, snapshot):
+    def note(self, fleet, snapshot):
+        if snapshot.revision < self.newest.get(fleet, 0):
+            self.report.backwards.append((self.newest[fleet], snapshot.revision))
+        if snapshot.status == "live" or fleet in self.newest:  # After a wipe, stale views are of the old history.
+            self.newest[fleet] = snapshot.revision
         if snapshot.status == "live" and not any(each.unconfirmed for each in snapshot.verdicts()):
             self.unchecked.append((snapshot.revision, digest(snapshot)))
 
@@ -100,16 +111,26 @@ class Chaos:
             self.on_each(wires, Wire.cut if fault == "cut" else Wire.freeze)
             await anyio.sleep(length)
             self.on_each(wires, Wire.mend)
+        elif fault == "relay_behind":
+            for behind, ahead in self.random.sample([(0, 1), (1, 0)], 2):
+                self.fronts[behind].cut()
+                self.on_each([self.wires[behind]], Wire.freeze)
+                await anyio.sleep(1.5)  # It falls behind, and doesn't know yet.
+                self.fronts[behind].mend()
+                self.fronts[ahead].cut()
+                await anyio.sleep(length / 2)
+                self.fronts[ahead].mend()
+                self.on_each([self.wires[behind]], Wire.mend)
         elif fault == "compact":
             await self.check()
             await to_thread.run_sync(self.cluster.ctl, "--command-timeout=30s", "compact", str(self.known_up_to))
         else:
             # The history must be read before it is destroyed, so clients are cut off first.
             self.on_each(self.wires, Wire.cut)
-            await gather(partial(until, fleet, lambda s: s.status == "stale") for fleet in self.fleets)
+            await eventually(lambda: all(replica.view.current.status == "stale" for replica in RUNNING))
             await self.check()
             self.cluster.wipe()
-            self.truth, self.known_up_to = {}, 0
+            self.truth, self.known_up_to, self.newest = {}, 0, {}
             await to_thread.run_sync(self.cluster.start)
             self.on_each(self.wires, Wire.mend)
 
@@ -119,11 +140,11 @@ class Chaos:
             for wire in wires:
                 action(wire)
 
-    async def run(self, connections, seconds):
+    async def run(self, connections, sources, seconds):
         async with AsyncExitStack() as stack:
-            for etcd in connections[-WATCHERS:]:
-                self.fleets.append(fleet := await stack.enter_async_context(watch(etcd)))
-                stack.enter_context(fleet.view.listening(self.note))
+            for source in sources:
+                self.fleets.append(fleet := await stack.enter_async_context(watch(source)))
+                stack.enter_context(fleet._view.listening(partial(self.note, fleet)))
             tasks = await stack.enter_async_context(background())
             for number in range(REGISTRATIONS):
                 tasks.start_soon(self.live, connections[number % REGISTRAR_CONNECTIONS], number)
@@ -135,7 +156,7 @@ class Chaos:
                     self.report.faults[fault] += 1
                     await anyio.sleep(self.random.uniform(0.5, 3))
                     await self.check()
-                    if self.report.violations:
+                    if self.report.violations or self.report.backwards:
                         return
                 self.report.resident_mib.append(round(resident_mib()))
             await self.settle()
@@ -156,13 +177,18 @@ class Chaos:
 
 async def chaos(seconds, seed, version):
     with Cluster(version, size=3) as cluster, ExitStack() as wiring:
-        clients = range(REGISTRAR_CONNECTIONS + WATCHERS)
+        clients = range(RELAYS + REGISTRAR_CONNECTIONS + WATCHERS)
         wires = [[wiring.enter_context(Wire(member.address)) for member in cluster.members] for _ in clients]
         async with AsyncExitStack() as stack:
-            addresses = (",".join(wire.address for wire in each) for each in wires)
-            connections = [await stack.enter_async_context(connect(each)) for each in addresses]
-            run = Chaos(cluster, wires, await stack.enter_async_context(connect(cluster.endpoints)), seed)
-            await run.run(connections, seconds)
+            addresses = [",".join(wire.address for wire in each) for each in wires]
+            relays = [await stack.enter_async_context(served(each)) for each in addresses[:RELAYS]]
+            connections = [await stack.enter_async_context(connect(each)) for each in addresses[RELAYS:]]
+            fronts = [wiring.enter_context(Wire(each.grpc)) for each in relays]
+            balancer = wiring.enter_context(Wire(*(each.address for each in fronts)))
+            routes = ",".join(each.address for each in fronts), balancer.address
+            relayed = [await stack.enter_async_context(connect_relay(each)) for each in routes]
+            run = Chaos(cluster, wires, fronts, await stack.enter_async_context(connect(cluster.endpoints)), seed)
+            await run.run(connections, connections[-WATCHERS:] + relayed, seconds)
     return run.report
 
 
@@ -174,4 +200,4 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     print(report := anyio.run(chaos, arguments.seconds, arguments.seed, arguments.etcd))
-    raise SystemExit(bool(report.violations))
+    raise SystemExit(bool(report.violations or report.backwards))

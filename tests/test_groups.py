@@ -1,7 +1,7 @@
 import pytest
 
 from rollbook.discovery import InvalidInput, Membership, Parallel, register
-from rollbook.watchers import Selector, alarms, cordon, uncordon, watch
+from rollbook.watchers import Selector, cordon, uncordon, watch
 from rollbook.watchers.monitoring.alarms import Alarms
 from tests.rig.records import (
     ENDPOINT,
@@ -16,7 +16,7 @@ from tests.rig.records import (
     registered,
     worker,
 )
-from tests.rig.waiting import live_with, until
+from tests.rig.waiting import live_with
 
 GROUP = f"{ENDPOINT}:g"
 
@@ -109,7 +109,7 @@ def test_each_alarm_is_raised_once_for_each_transition():
     tracker = Alarms(fleet.view.current)
 
     def raised(records):
-        return sorted(alarm[:2] for alarm in tracker.advance(fleet.write(records), fleet.join.signed_off))
+        return sorted(alarm[:2] for alarm in tracker.advance(fleet.write(records), fleet.lost))
 
     broken = [("engine_unhealthy", name(2)), ("group_broken", GROUP), ("role_lost", "llama")]
     assert raised(member(2, state="unhealthy")) == broken
@@ -121,15 +121,12 @@ def test_each_alarm_is_raised_once_for_each_transition():
     assert raised(gone(worker(9))) == []
 
 
-async def test_an_expired_worker_is_an_alarm_and_one_that_signs_off_is_not(cluster, etcd, caplog):
-    async with watch(etcd) as fleet:
-        with alarms(fleet):
-            async with registered(etcd, 1) as me:
-                (lease,) = cluster.leases()
-                async with registered(etcd, 2):
-                    await live_with(fleet, 2)
-                before = await live_with(fleet, 1)
-                assert "alarm" not in caplog.text
-                cluster.ctl("lease", "revoke", lease)
-                await until(fleet, lambda s: s.revision > before.revision)
-                assert caplog.text.count(f"alarm worker_lost: '{me.name}'") == 1
+def test_a_large_group_costs_an_entry_or_two_for_each_member_that_comes():
+    size, fleet = 500, Offline()
+    for launch in (0, 1):  # The second replaces the first while that is still there.
+        changed = 0
+        for rank in reversed(range(size)):
+            before = fleet.view.current
+            after = fleet.write(member(launch * size + rank, rank, size, launch=launch))
+            changed += len(after.changes_since(before).entries())
+        assert len(after.workers) == size and changed <= 4 * size

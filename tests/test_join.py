@@ -1,12 +1,16 @@
 """The join, with no etcd."""
 
 import copy
+import json
 import pickle
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import Struct
+from msgspec.structs import astuple
 
+from rollbook.discovery._support.cache import ParseCache
 from tests.rig.records import (
     ENDPOINT,
     Offline,
@@ -49,6 +53,34 @@ def test_a_worker_is_frozen():
         found.url = "elsewhere"
     with pytest.raises(TypeError):
         found.runtime_config.topology_domains["zone"] = "b"
+
+
+def test_nothing_that_workers_share_can_be_changed():
+    file = {"path": "p", "checksum": "c"}
+    nested = {"list": [{"a": 1}]}
+    fields = dict.fromkeys(("user_data", "router_config", "prompt_formatter", "media_decoder"), nested)
+    fields |= {"tokenizer": {"hf_tokenizer_json": file}, "extra_files": [file], "prompt_context": ["oai_chat"]}
+    (found,) = joined(worker(1, fields=fields, runtime_data=nested, structural_tag=nested)).workers.values()
+    reached = [found.card, found.runtime_config]
+    for value in reached:
+        if isinstance(value, Struct):
+            reached += astuple(value)
+        elif isinstance(value, dict | list):
+            reached += value.values() if isinstance(value, dict) else value
+            with pytest.raises(TypeError, match="read-only"):
+                value.clear()
+    assert found.card.user_data == nested == json.loads(json.dumps(found.card.user_data)) and len(reached) > 100
+
+
+def test_a_cache_has_no_cliff_and_stays_within_its_bytes():
+    parsed = []
+    cache = ParseCache(parsed.append, limit=1000 * 1256)
+    keys = [b"%1000d" % number for number in range(1050)]
+    for _ in range(10):
+        parsed.clear()
+        assert not any(map(cache.__getitem__, keys))
+    assert len(parsed) < 150 and len(cache) == 1000
+    assert cache[bytes(2_000_000)] is None and sum(map(len, cache)) <= 1_256_000
 
 
 def test_a_lora_card_neither_sets_nor_removes_the_config():
@@ -116,7 +148,8 @@ def nested(depth):
         (instance(1, transport={"tcp": "a", "http": "b"}), "exactly one"),
         (instance(1, transport={"smoke": "a"}), "smoke"),
         (card(1, fields={"slug": None}), "slug"),
-        (card(1, fields={"model_type": "chat"}), "model_type"),
+        (card(1, fields={"model_type": 7}), "model_type"),
+        (card(1, fields={"worker_type": "boss"}), "worker_type"),
         (card(1, fields={"user_data": nested(200)}), "nested"),
         (card(1, fields={"later_field": nested(200)}), "nested"),
         (card(1, max_num_seqs=2**64), "overflows"),

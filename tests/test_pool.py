@@ -8,11 +8,9 @@ import pytest
 
 from rollbook.discovery import Closed
 from rollbook.discovery._support.tasks import task_group
-from rollbook.watchers import Selector
+from rollbook.watchers import Selector, watch
 from rollbook.watchers.fleet.selector import ANY
 from rollbook.watchers.routing import NoMatch, WorkerLost, pool
-from rollbook.watchers.routing.pool import pooling
-from rollbook.watchers.watching import open_watch
 from tests.rig.records import Offline, card, gone, instance, lifecycle, mark, name, worker, workers
 from tests.rig.waiting import eventually
 
@@ -38,7 +36,7 @@ class Rig:
 
     @asynccontextmanager
     async def pool(self, factory=None, *args, narrowed_by=ANY, ready=None, **options):
-        async with open_watch(self.fleet.view, narrowed_by, lambda: None) as fleet:
+        async with watch(self.fleet, None, narrowed_by) as fleet:
             async with pool(fleet, factory or self.factory, *args, **options) as pooled:
                 await eventually(
                     lambda: len(pooled.clients) >= (len(fleet.current.workers) if ready is None else ready)
@@ -173,8 +171,7 @@ async def test_a_planned_change_lets_requests_finish_and_then_closes_the_client(
         [lifecycle(1, state="draining"), gone(worker(1) | lifecycle(1))],
     ],
 )
-async def test_a_death_fails_each_bound_request_by_name(changes, monkeypatch):
-    monkeypatch.setattr(pooling, "DRAINED_GRACE", 0.05)
+async def test_a_death_fails_each_bound_request_by_name(changes):
     rig, cleaned = Rig(worker(1) | lifecycle(1)), []
 
     async def request():
@@ -182,13 +179,45 @@ async def test_a_death_fails_each_bound_request_by_name(changes, monkeypatch):
             async with pooled.acquire():
                 await anyio.sleep_forever()
 
-    async with rig.pool(on_lost=cleaned.append) as pooled, task_group() as tasks:
+    async with rig.pool(on_lost=cleaned.append, drained_grace=0.05) as pooled, task_group() as tasks:
         tasks.start_soon(request)
         tasks.start_soon(request)
         for change in changes:
             await anyio.wait_all_tasks_blocked()
             rig.write(change)
     assert [ticket.worker.name for ticket in cleaned] == [name(1)] * 2
+
+
+def rank(number, **fields):
+    """Rank 1 is headless and has no card, so a narrowed watch doesn't see it."""
+    place = {"name": "g", "rank": number, "size": 2, "headless": bool(number)}
+    return lifecycle(number, group=place, **fields) | ({} if number else worker(0))
+
+
+@pytest.mark.parametrize("narrowed_by", [ANY, Selector(model="llama")], ids=["all", "narrowed"])
+@pytest.mark.parametrize("before", [{}, mark(0, cordoned=True), rank(1, state="paused")])
+@pytest.mark.parametrize("blow", [rank(1, state="unhealthy"), gone(rank(1)), rank(1, incarnation="new")])
+async def test_a_request_ends_with_any_member_of_its_group(narrowed_by, before, blow):
+    rig = Rig(rank(0) | rank(1))
+    async with rig.pool(narrowed_by=narrowed_by, drained_grace=0.01 if "unhealthy" not in str(blow) else 600) as pooled:
+        with pytest.raises(WorkerLost, match="its group"), anyio.fail_after(30):
+            async with pooled.acquire() as ticket:
+                rig.write(before)
+                await anyio.wait_all_tasks_blocked()
+                assert ticket.error is None
+                rig.write(blow)
+                await anyio.sleep_forever()
+
+
+@pytest.mark.parametrize("absent", [0, 1], ids=["itself", "a member of its group"])
+async def test_a_cordoned_worker_that_loses_its_lease_and_returns_keeps_its_request(absent):
+    rig = Rig(rank(0) | rank(1))
+    async with rig.pool(drained_grace=0.05) as pooled, pooled.acquire() as ticket:
+        for change in (mark(0, cordoned=True), gone(rank(absent)), rank(absent)):
+            rig.write(change)
+            assert pooled.clients == {}
+        await anyio.sleep(0.1)  # Past the grace.
+        assert ticket.error is None
 
 
 async def test_a_worker_that_stops_matching_is_drained_not_lost():

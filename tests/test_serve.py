@@ -4,6 +4,7 @@ import ssl
 from contextlib import asynccontextmanager
 
 import aiohttp
+import anyio
 import grpc
 import pytest
 from google.protobuf import message_factory
@@ -13,9 +14,9 @@ from rollbook.discovery import AccessDenied, InvalidInput
 from rollbook.watchers import connect_relay, watch
 from rollbook.watchers.outputs.traefik import route_prefix
 from rollbook.watchers.serve import Access
+from rollbook.watchers.serve import encoder as encoding
 from rollbook.watchers.wire import SERVICE
 from rollbook.watchers.wire import discovery_pb2 as pb
-from rollbook.watchers.wire import updates as encoding
 from tests.rig.certificates import Authority
 from tests.rig.processes import run
 from tests.rig.records import card, gone, instance, name, record, registered, worker, workers, write
@@ -92,7 +93,7 @@ async def test_a_snapshot_then_deltas_and_explanations(cluster, etcd):
             ("test", True),
         ]
         assert await client.code("Explain", worker="9") is Code.NOT_FOUND
-        assert await client.code("GetSnapshot", scope="a b") is Code.INVALID_ARGUMENT
+        assert await client.code("GetSnapshot", scope="a/b") is Code.INVALID_ARGUMENT
         assert await client.code("Watch", selector={"role": "boss"}) is Code.INVALID_ARGUMENT
 
 
@@ -226,7 +227,7 @@ async def test_mutual_tls(cluster, tmp_path):
         cluster.endpoints, access=Access(tls_cert=cert, tls_key=key, tls_client_ca=authority.cert)
     ) as serving:
         env = {"ROLLBOOK_RELAY": serving.grpc, "ROLLBOOK_TLS_CA_FILE": str(authority.cert)}
-        await run("ls", env=env, status=3)
+        await run("ls", env=env | {"ETCD_STARTUP_CONNECT_TIMEOUT_SECONDS": "0.1"}, status=3)
         await run("ls", env=env | {"ROLLBOOK_TLS_CERT_FILE": str(own_cert), "ROLLBOOK_TLS_KEY_FILE": str(own_key)})
         context = ssl.create_default_context(cafile=authority.cert)
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -278,3 +279,14 @@ async def test_feeds_follow_selectors_and_keep_names_as_text(cluster, etcd):
             "PathPrefix(`/models/x~60~29~20~7c~7c~20PathPrefix~28~60~2f/v1/`)",
         ]
     assert [route_prefix(each) for each in ("Org/Llama-3.1", "../a")] == ["/models/Org/Llama-3.1", "/models/~2e~2e~2fa"]
+
+
+async def test_a_client_may_ping_an_idle_stream_as_often_as_it_likes(cluster, etcd):
+    options = [("grpc.keepalive_time_ms", 50), ("grpc.http2.max_pings_without_data", 0)]
+    async with client_of(cluster.endpoints) as client, grpc.aio.insecure_channel(client.serving.grpc, options) as eager:
+        client.channel = eager
+        updates = client.stream("Watch")
+        await updates.read()
+        await anyio.sleep(1)  # gRPC's default hangs up at the third ping.
+        await write(etcd, worker(1))
+        assert (await updates.read()).workers

@@ -43,7 +43,7 @@ def test_a_reader_in_another_thread_learns_that_the_watch_closed(cluster):
 
 def test_errors_arrive_bare_and_leave_nothing(cluster):
     with pytest.raises(KeyError), sync.connect(cluster.endpoints) as etcd:
-        with pytest.raises(InvalidInput), sync.watch(etcd, "a b"):
+        with pytest.raises(InvalidInput), sync.watch(etcd, "a/b"):
             pass
         with sync.register(etcd, ENDPOINT, CARD, url=URL):
             raise KeyError

@@ -1,15 +1,17 @@
 """What `watch` promises, on etcd itself and through a relay alike."""
 
 import asyncio
+import time
 from contextlib import AsyncExitStack
+from dataclasses import replace
 
 import anyio
 import pytest
 
-from rollbook.discovery import Closed, InvalidInput, connect
-from rollbook.watchers import Selector, connect_relay, watch
-from rollbook.watchers.sources import wipe_grace
+from rollbook.discovery import Closed, InvalidInput, connect, register
+from rollbook.watchers import Relay, Selector, alarms, connect_relay, cordon, sync, watch
 from tests.rig.records import (
+    CARD,
     card,
     contents,
     gone,
@@ -20,13 +22,17 @@ from tests.rig.records import (
     mark,
     name,
     record,
+    registered,
     worker,
     workers,
     write,
 )
 from tests.rig.serving import served
+from tests.rig.timing import QUICK
 from tests.rig.waiting import eventually, live_with, until
 from tests.rig.wire import Wire
+
+TIMING = replace(QUICK, wipe_grace=1.5)
 
 
 @pytest.fixture(params=["etcd", "relay"])
@@ -35,10 +41,12 @@ async def route(request, cluster):
     async with AsyncExitStack() as stack:
         if request.param == "etcd":
             wire = stack.enter_context(Wire(cluster.endpoints))
-            yield await stack.enter_async_context(connect(wire.address)), wire
+            yield await stack.enter_async_context(connect(wire.address, timing=TIMING)), wire
         else:
-            wire = stack.enter_context(Wire((await stack.enter_async_context(served(cluster.endpoints))).grpc))
-            yield await stack.enter_async_context(connect_relay(wire.address)), wire
+            wire = stack.enter_context(
+                Wire((await stack.enter_async_context(served(cluster.endpoints, timing=TIMING))).grpc)
+            )
+            yield await stack.enter_async_context(connect_relay(wire.address, timing=TIMING)), wire
 
 
 @pytest.fixture
@@ -182,8 +190,7 @@ async def test_a_broken_link_keeps_the_view_as_stale_and_the_next_is_the_truth(e
         await eventually(lambda: fleet.confirmed_at > confirmed)
 
 
-async def test_a_list_that_lacks_most_workers_keeps_them_for_a_while(etcd, route, monkeypatch):
-    monkeypatch.setattr(wipe_grace, "HOLD_SECONDS", 4)
+async def test_a_list_that_lacks_most_workers_keeps_them_for_a_while(etcd, route):
     source, wire = route
     await write(etcd, workers([1, 2, 3]))
     async with watch(source) as fleet:
@@ -201,10 +208,9 @@ async def test_a_list_that_lacks_most_workers_keeps_them_for_a_while(etcd, route
 async def test_an_unchanged_relist_wakes_nobody(etcd):
     await write(etcd, workers([1, 2]))
     async with watch(etcd) as fleet:
-        (mirror,) = (each.service for each in etcd.services._running.values() if hasattr(each.service, "_list"))
-        before = fleet.current
-        await mirror._list(await etcd.link(), "audit")
-        assert fleet.current is before
+        before, revision = fleet.current, await write(etcd, {b"elsewhere": b"1"})
+        await fleet._view.upstream.prove_current(revision)  # No event shows that revision, so it takes a list.
+        assert fleet.current is before and fleet.applied_revision == revision
 
 
 async def test_all_scopes_of_a_connection_share_one_etcd_watcher(cluster, etcd):
@@ -242,3 +248,108 @@ async def test_a_worker_that_stopped_matching_during_a_cut_is_not_held(etcd, rou
         await write(etcd, card(1, taints=["bad"]))
         wire.mend()
         assert (await until(fleet, lambda s: s.status == "live")).workers == {}
+
+
+async def test_a_link_that_keeps_breaking_does_not_keep_the_dead(etcd, route):
+    source, wire = route
+    await write(etcd, workers([1, 2, 3, 4]))
+    async with watch(source) as fleet:
+        wire.cut()
+        await until(fleet, lambda s: s.status == "stale")
+        await write(etcd, gone(workers([2, 3, 4])))
+        for _ in range(100):
+            wire.mend()
+            if len((await until(fleet, lambda s: s.status == "live")).workers) == 1:
+                break
+            wire.cut()
+            await until(fleet, lambda s: s.status == "stale")
+        assert list(fleet.current.workers) == [name(1)]
+
+
+async def test_the_applied_revision_moves_when_the_view_does_not(etcd, source):
+    await write(etcd, worker(1))
+    async with watch(source, "prod") as scoped, watch(source, "prod", Selector(model="llama")) as narrowed:
+        before = scoped.current, narrowed.current
+        for unseen in (worker(1), worker(2, "test.llama.generate")):
+            revision = await write(etcd, unseen)
+            await eventually(lambda revision=revision: scoped.applied_revision == narrowed.applied_revision == revision)
+        assert scoped.current is before[0] and narrowed.current is before[1]
+
+
+async def test_a_view_whose_loop_was_blocked_is_stale_before_anything_reads_it(etcd, source):
+    async with watch(source) as fleet:
+        woken = asyncio.ensure_future(asyncio.sleep(0.001))
+        await asyncio.sleep(0)
+        time.sleep(TIMING.longest_lag)
+        await woken
+        assert fleet.current.status == "stale"
+        await live_with(fleet, 0)
+
+
+async def test_a_view_with_a_backlog_is_stale_until_it_has_caught_up(cluster, etcd):
+    async with connect(cluster.endpoints, timing=replace(QUICK, longest_lag=0.6)) as slow, watch(slow) as fleet:
+
+        def dawdle(_):
+            time.sleep(0.02)
+
+        def burst():
+            with sync.connect(cluster.endpoints) as writer:
+                return [writer.run(write, writer.source, worker(number)) for number in range(1, 100)][-1]
+
+        with fleet._view.listening(dawdle):
+            last = await anyio.to_thread.run_sync(burst)
+            behind = await until(fleet, lambda s: s.status == "stale")
+            assert behind.revision < last and "lags" in behind.error
+            assert (await until(fleet, lambda s: s.status == "live" and s.revision > last - 30)).workers
+
+
+@pytest.mark.parametrize("namespace", ["team:a", "my ns", "équipe", "a.b"])
+async def test_any_namespace_of_dynamos_is_listed_and_is_a_scope(etcd, source, namespace):
+    scope = namespace + "/" * ("." in namespace)
+    await write(etcd, worker(1, f"{namespace}.backend.generate") | worker(2))
+    async with watch(source, scope) as whole, watch(source, f"{scope}.backend.generate") as endpoint:
+        async with register(etcd, f"{scope}.backend.generate", CARD, url="tcp://127.0.0.1:9/x"):
+            for fleet in (whole, endpoint):
+                assert {each.namespace for each in (await live_with(fleet, 2)).workers.values()} == {namespace}
+            await cordon(etcd, f"{namespace}.backend.generate/1")
+            await live_with(whole, 1)
+            await cordon(etcd, scope=scope, force=True)
+            await live_with(endpoint, 0)
+
+
+async def test_a_value_that_is_newer_than_rollbook_is_kept_and_routable(etcd, source):
+    fields = {
+        "tokenizer": {"tekken_json": {"path": "t.json", "checksum": "c"}},
+        "gen_config": {"inline": [1]},
+        "model_type": "Chat | Teleport",
+        "model_input": "Waves",
+        "prompt_context": ["later"],
+    }
+    records = worker(1, fields=fields, tokenizer_backend="later", structural_tag_mode="later")
+    records[key("instances", 1)] = records[key("instances", 1)][:-1] + b',"device_type":"tpu"}'
+    await write(etcd, records)
+    async with watch(source) as fleet:
+        kept = (await live_with(fleet, 1)).workers[name(1)].card
+    assert (kept.tokenizer["tekken_json"].path, kept.gen_config, kept.model_input) == (
+        "t.json",
+        {"inline": [1]},
+        "Waves",
+    )
+    assert kept.runtime_config.tokenizer_backend == "later"
+
+
+async def test_an_expired_worker_is_an_alarm_and_one_that_signs_off_is_not(cluster, etcd, source, caplog):
+    async with watch(source) as fleet, watch(source, None, Selector(avoid={"bad"})) as narrowed:
+        with alarms(fleet), alarms(narrowed):
+            async with registered(etcd, 1) as me:
+                (lease,) = cluster.leases()
+                async with registered(etcd, 2), registered(etcd, 3) as third:
+                    await live_with(narrowed, 3)
+                    await third.set_taints({"bad"})
+                    await live_with(narrowed, 2)
+                for each in (fleet, narrowed):
+                    await live_with(each, 1)
+                assert "alarm" not in caplog.text
+                cluster.ctl("lease", "revoke", lease)
+                reporters = 3 if isinstance(source, Relay) else 2  # `serve` has alarms of its own.
+                await eventually(lambda: caplog.text.count(f"alarm worker_lost: '{me.name}'") == reporters)

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
@@ -14,19 +14,22 @@ from rollbook.discovery.format.keys import parse_scope
 
 from .fleet.selector import ANY, Selector
 from .fleet.snapshot import Snapshot
-from .sources.mirror import Mirror
-from .sources.narrowed import narrowed
+from .sources.direct import EtcdSource
 from .sources.publisher import Publisher
-from .sources.relay import Relay
+from .sources.source import Source
 
 
 class Watch:
-    """A fleet as it changes. Any number of tasks can read it, and a slow one holds up nothing."""
+    """A fleet as it changes.
 
-    def __init__(self, view: Publisher, where: Selector, check: Callable[[], None]) -> None:
-        self.view = view
+    Any number of tasks can read it. Each gets the newest snapshot when it asks, so a slow one holds up nothing
+    and misses no change: `changes_since` spans whatever it skipped.
+    """
+
+    def __init__(self, source: Source, view: Publisher, where: Selector) -> None:
         self.where = where
-        self._check = check
+        self._source = source
+        self._view = view
         self._latest = Latest(view.current)
 
     def __repr__(self) -> str:
@@ -39,7 +42,16 @@ class Watch:
     @property
     def confirmed_at(self) -> float:
         """When etcd last proved this view current, as `time.time()` counts. Moving wakes nobody."""
-        return self.view.upstream.confirmed_at
+        return self._view.upstream.confirmed_at
+
+    @property
+    def applied_revision(self) -> int:
+        """`current` reflects every change up to this etcd revision. It also moves when the view doesn't."""
+        return self.current.revision if self.current.status == "closed" else self._view.upstream.applied_revision
+
+    def _check(self) -> None:
+        if self.current.status != "closed":
+            self._source.check()
 
     async def wait_for(self, condition: Callable[[Snapshot], object], timeout: float | None = None) -> Snapshot:
         """The first snapshot, from the current one on, that meets the condition.
@@ -67,32 +79,21 @@ class Watch:
 
 
 @asynccontextmanager
-async def watch(source: Etcd | Relay, scope: str | None = None, where: Selector = ANY) -> AsyncIterator[Watch]:
+async def watch(source: Etcd | Source, scope: str | None = None, where: Selector = ANY) -> AsyncIterator[Watch]:
     """Follow the workers of a namespace, a `namespace.component`, an endpoint, or all of them.
 
     The block is entered once the first complete list is in. With `where`, only matching workers are
     seen, and only they wake a reader.
     """
-    if not (isinstance(source, Etcd | Relay) and isinstance(scope, str | None) and isinstance(where, Selector)):
+    if isinstance(source, Etcd):
+        source = EtcdSource(source)
+    if not (isinstance(source, Source) and isinstance(scope, str | None) and isinstance(where, Selector)):
         raise TypeError("watch takes an open connection, then a scope as text, then a Selector")
     source.check()
-    parts = parse_scope(scope)
-    async with AsyncExitStack() as stack:
-        if isinstance(source, Relay):
-            view = await stack.enter_async_context(source.view(parts, where))
-        else:
-            view = (await stack.enter_async_context(source.services.share(Mirror, source, parts))).view
-            await view.until_synced(source.settings.timeout)
-            view = await stack.enter_async_context(narrowed(source.services, view, (), where))
-        async with open_watch(view, where, source.home.check) as fleet:
-            yield fleet
-
-
-@asynccontextmanager
-async def open_watch(view: Publisher, where: Selector, check: Callable[[], None]) -> AsyncIterator[Watch]:
-    fleet = Watch(view, where, check)
-    try:
-        with view.listening(fleet._latest.set):
-            yield fleet
-    finally:
-        fleet._latest.set(replace(fleet.current, status="closed"))
+    async with source.open_view(parse_scope(scope), where) as view:
+        fleet = Watch(source, view, where)
+        try:
+            with view.listening(fleet._latest.set):
+                yield fleet
+        finally:
+            fleet._latest.set(replace(fleet.current, status="closed"))

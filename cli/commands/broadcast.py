@@ -11,9 +11,10 @@ from rollbook.discovery import InvalidInput
 from rollbook.discovery._support.secrets import bearer, secret_from_env
 from rollbook.watchers import Selector, routing
 from rollbook.watchers.routing import BroadcastResult, HttpError, Outcome
+from rollbook.watchers.routing.selection import no_match
 
 from ..options import EtcdOption, JsonOption, RelayOption, WhereOption, watched
-from ..output import print_json, print_table, say
+from ..output import print_json, print_table, say, warn
 from ..runner import FAILED, command
 
 
@@ -53,19 +54,21 @@ async def broadcast(
             print(f"\r{number} of {total} done" if number < total else "\r\x1b[K", end="", file=sys.stderr, flush=True)
 
     async with routing.http_request(method, path, **options) as call, watched(etcd, relay, scope, None) as fleet:
-        if minimum is None and not resting:
-            routing.select(fleet.current, selector)  # With nobody to call, say why at once.
         result = await routing.broadcast(
             fleet,
             call,
             selector,
             concurrency=concurrency,
             timeout=timeout,
-            min_workers=minimum or 1,
+            min_workers=minimum or 0,
             include_resting=resting,
             progress=show_progress,
         )
+        if not result.outcomes:
+            raise no_match(fleet.current, selector)
     _print(result, [_document(outcome, key) for outcome in result.outcomes.values()], json)
+    if result.stale:
+        warn("the view was stale, so workers may have been missed")
     return 0 if result.ok else FAILED
 
 
@@ -94,7 +97,9 @@ def _without(key: str, body: Any) -> Any:
 def _print(result: BroadcastResult[Any], documents: list[dict[str, Any]], json: bool) -> None:
     if json:
         others = {"skipped": result.skipped, "joined": result.joined, "left": result.left}
-        print_json({"ok": result.ok, "revision": result.revision, "workers": documents, **others})
+        print_json(
+            {"ok": result.ok, "revision": result.revision, "stale": result.stale, "workers": documents, **others}
+        )
         return
     rows = [
         (each["name"], "ok" if each["ok"] else "failed", f"{each['seconds'] * 1000:.0f} ms", _detail(each))

@@ -46,8 +46,8 @@ def _facts(snapshot: Snapshot, verdict: Verdict) -> Iterator[tuple[str, object]]
         yield "role", worker.role
         yield "taints", ", ".join(sorted(worker.taints))
         yield "adapters", ", ".join(sorted(worker.adapters))
-        yield "context length", config.context_length or worker.card.context_length
-        yield "capacity", capacity(Capacity.of(config))
+        yield "context length", worker.context_length
+        yield "capacity", capacity(Capacity.of(worker))
         yield "data parallel", f"{config.data_parallel_size} from rank {config.data_parallel_start_rank}"
     if lifecycle:
         yield "labels", ", ".join(f"{key}={value}" for key, value in sorted(lifecycle.labels.items()))

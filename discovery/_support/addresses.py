@@ -34,6 +34,10 @@ def check_host(host: str) -> None:
         raise InvalidInput(f"{host!r} is not a host name: a part between its dots is empty or too long") from None
 
 
+def asks_for_tls(address: str) -> bool:
+    return address.lower().startswith("https://")
+
+
 def host_and_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 

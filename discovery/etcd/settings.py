@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import grpc
 
-from .._support.addresses import parse_address
+from .._support.addresses import asks_for_tls, parse_address
 from .._support.secrets import pem_from_env, secret_from_env
 from .._support.timing import DEFAULT_TIMING, Timing
 from ..errors import InvalidInput
@@ -18,6 +18,10 @@ def _seconds_from_env(variable: str, default: float) -> float:
     if text and not (re.fullmatch(r"\d+(\.\d+)?", text) and float(text) > 0):
         raise InvalidInput(f"{variable} is {text!r}; it must be a positive number of seconds")
     return float(text) if text else default
+
+
+def start_timeout(default: float) -> float:
+    return _seconds_from_env("ETCD_STARTUP_CONNECT_TIMEOUT_SECONDS", default)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,12 +72,12 @@ class Settings:
         """Arguments first, then the environment, then the defaults."""
         listed = (endpoints or os.environ.get("ETCD_ENDPOINTS", "")).replace(",", " ").split()
         if timeout is None:
-            timeout = _seconds_from_env("ETCD_STARTUP_CONNECT_TIMEOUT_SECONDS", 120)
+            timeout = start_timeout(120)
         if key_prefix is None:
             key_prefix = os.environ.get("ROLLBOOK_KEY_PREFIX", "")
         return cls(
             addresses=tuple(dict.fromkeys(parse_address(each, 2379) for each in listed or ["localhost"])),
-            https=any(each.lower().startswith("https://") for each in listed),
+            https=any(map(asks_for_tls, listed)),
             timeout=timeout,
             lease_ttl=math.ceil(_seconds_from_env("ETCD_LEASE_TTL", 10)),
             key_prefix=key_prefix.rstrip("/") + "/" if key_prefix else "",

@@ -12,32 +12,47 @@ Kind = Literal["instances", "lifecycle", "marks", "mdc"]
 KINDS: tuple[Kind, ...] = ("instances", "lifecycle", "marks", "mdc")
 
 MAX_NAME_LENGTH = 253
+_UNPRINTABLE = r"\x00-\x1f\x7f-\x9f\ud800-\udfff"  # Controls, and bytes that are not UTF-8.
+# Dynamo takes any text as a namespace. Ours may not start or end with a space, which would be a slip of the hand.
+_NAMESPACE = re.compile(rf"(?!\s)[^/{_UNPRINTABLE}]{{1,{MAX_NAME_LENGTH}}}(?<!\s)")
 _PART = re.compile(rf"[A-Za-z0-9_-]{{1,{MAX_NAME_LENGTH}}}")
-# Readers take more than writers: any visible ASCII, and a namespace with dots.
+_RULE = "a namespace is any text without /, and the other parts are made of letters, digits, - and _"
 _KEY = re.compile(
-    r"v1/(instances|lifecycle|marks|mdc)/([!-.0-~]+)/([!-,0-~-]+)/([!-,0-~-]+)/([0-9a-f]{1,16})(?:/([!-~]+))?"
+    rf"v1/({'|'.join(KINDS)})/([^/{_UNPRINTABLE}]+)/([^/.{_UNPRINTABLE}]+)/([^/.{_UNPRINTABLE}]+)"
+    rf"/([0-9a-f]{{1,16}})(?:/([^{_UNPRINTABLE}]+))?"
 )
 
 Scope = tuple[str, ...]
 
 
 def parse_scope(text: str | None) -> Scope:
-    """Nothing, a namespace, `namespace.component`, or a whole endpoint."""
-    parts = tuple(text.removeprefix("dyn://").split(".")) if text else ()
-    if len(parts) > 3 or not all(map(_PART.fullmatch, parts)):
-        raise InvalidInput(
-            f"the scope {text!r} is not NAMESPACE[.COMPONENT[.ENDPOINT]], made of letters, digits, - and _"
-        )
-    return parts
+    """Nothing, a namespace, `namespace.component`, or a whole endpoint. A `/` ends a namespace that has dots."""
+    if not text:
+        return ()
+    if parts := _split_path(text):
+        return parts
+    raise InvalidInput(f"the scope {text!r} is not NAMESPACE[.COMPONENT[.ENDPOINT]]; {_RULE}")
+
+
+def format_scope(scope: Scope) -> str:
+    """What `parse_scope` reads back."""
+    return ".".join((f"{scope[0]}/", *scope[1:]) if scope and "." in scope[0] else scope)
 
 
 def parse_endpoint(text: str) -> str:
-    parts = text.removeprefix("dyn://").split(".")
-    if len(parts) != 3 or not all(map(_PART.fullmatch, parts)):
-        raise InvalidInput(
-            f"the endpoint {text!r} is not NAMESPACE.COMPONENT.ENDPOINT, made of letters, digits, - and _"
-        )
+    parts = _split_path(text)
+    if len(parts) != 3:
+        raise InvalidInput(f"the endpoint {text!r} is not NAMESPACE.COMPONENT.ENDPOINT; {_RULE}")
     return ".".join(parts)
+
+
+def _split_path(text: str) -> Scope:
+    """Nothing if it is malformed."""
+    dotted, slash, rest = text.removeprefix("dyn://").rpartition("/")
+    first, *others = rest.split(".")
+    namespace = dotted if slash and not first else dotted + slash + first
+    fits = len(others) < 3 and _NAMESPACE.fullmatch(namespace) and all(map(_PART.fullmatch, others))
+    return (namespace, *others) if fits else ()
 
 
 def split_name(name: str) -> tuple[str, str, str, str]:
@@ -75,7 +90,7 @@ class Keyspace:
 
     def parse(self, key: bytes) -> tuple[str, str, str | None] | None:
         """The kind, worker's name and adapter suffix of a well-formed key."""
-        match = _KEY.fullmatch(key.decode("latin-1"), len(self.prefix))
+        match = _KEY.fullmatch(key[len(self.prefix) :].decode(errors="surrogateescape"))
         if match is None:
             return None
         kind, namespace, component, endpoint, hex_id, suffix = match.groups()
@@ -85,7 +100,8 @@ class Keyspace:
 
     def printable(self, key: bytes) -> str:
         """The key as text, with escapes that keep different keys different."""
-        return key[len(self.prefix) :].decode("latin-1").encode("unicode_escape").decode()
+        text = key[len(self.prefix) :].decode(errors="surrogateescape")
+        return "".join(each if each.isprintable() and each != "\\" else ascii(each)[1:-1] for each in text)
 
 
 def scopes_of(name: str) -> list[Scope]:
@@ -96,7 +112,7 @@ def scopes_of(name: str) -> list[Scope]:
 
 @lru_cache(maxsize=4096)
 def _scopes_of_folder(folder: bytes) -> list[Scope]:
-    parts = folder.decode("latin-1").split("/")
+    parts = folder.decode(errors="surrogateescape").split("/")
     return _prefixes(tuple(parts[2:5])) if len(parts) > 1 and parts[1] in KINDS else []
 
 

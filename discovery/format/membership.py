@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from ..errors import InvalidInput
-from .cards import NOTHING, U32, U64, freeze
+from .cards import U32, U64
+from .frozen import NOTHING, freeze
 
 MAX_GROUP_SIZE = 4096
 

@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from ..errors import InvalidInput
-from .cards import NOTHING, U32, U64, freeze
+from .cards import U32, U64
+from .frozen import NOTHING, freeze
 from .keys import split_name
 from .membership import Membership
 from .stored_card import StoredCard, decode, read_card
@@ -75,8 +76,8 @@ class _Addressed(Struct, gc=False):
 class _Instance(_Addressed, omit_defaults=True):
     type: Literal["Endpoint"]
     transport: _Transport
-    device_type: Literal["cpu", "cuda"] | None = None
-    request_plane_codec: Literal["json", "msgpack"] | None = None
+    device_type: str | None = None
+    request_plane_codec: str | None = None
 
 
 class _Envelope(_Addressed, omit_defaults=True):

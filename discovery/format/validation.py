@@ -3,12 +3,36 @@
 import hashlib
 import ipaddress
 import re
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import get_args
 from urllib.parse import urlsplit
 
+from msgspec.structs import asdict
+
 from ..errors import InvalidInput
-from .cards import ModelCard, RuntimeConfig
+from .cards import FILE_FIELDS, Asset, ModelCard, Role, RuntimeConfig
 from .stored_card import card_json, read_card
+
+KNOWN_VALUES: dict[str, Sequence[str]] = {
+    "needs": get_args(Role),
+    "model_type": (
+        *("Chat", "Completions", "Embedding", "TensorBased", "Prefill", "Images", "Audios", "Videos", "Realtime"),
+        *("Classify", "Pooling", "Rerank"),
+    ),
+    "model_input": ("Text", "Tokens", "Tensor"),
+    "model_info": ("hf_config_json",),
+    "tokenizer": ("hf_tokenizer_json", "tik_token_model"),
+    "gen_config": ("hf_generation_config_json",),
+    "prompt_context": ("oai_chat", "llama3_date_time"),
+    "tool_call_arguments_format": ("json_string", "json_object"),
+    "structural_tag_mode": ("off", "on"),
+    "structural_tag_scope": ("auto", "always"),
+    "structural_tag_schema": ("auto", "strict"),
+    "tokenizer_backend": ("default", "fastokens", "basetenkenizer"),
+    "kv_transfer_enforcement": ("required", "preferred"),
+}
+"""Dynamo 1.6.1 drops a card with any other value, so from a writer it is taken for a typing error."""
 
 
 def checked_card(card: ModelCard) -> ModelCard:
@@ -21,10 +45,24 @@ def checked_card(card: ModelCard) -> ModelCard:
             raise InvalidInput("its name is empty")
         if card.lora:
             raise InvalidInput("it is a LoRA adapter's; register the base card, then add the adapter")
+        _check_vocabulary(card)
         _check_topology(card.runtime_config)
     except InvalidInput as error:
         raise InvalidInput(f"the model card is invalid: {error}") from None
     return card
+
+
+def _check_vocabulary(card: ModelCard) -> None:
+    used = asdict(card) | asdict(card.runtime_config)
+    used["needs"] = [role for option in card.needs for role in option]
+    flags = map(str.strip, card.model_type.split("|") if card.model_type.strip() else ())
+    used["model_type"] = [flag for flag in flags if not re.fullmatch("0x[0-9a-fA-F]+", flag)]
+    for name, known in KNOWN_VALUES.items():
+        for value in [used[name]] if isinstance(used[name], str) else used[name] or ():
+            if value not in known:
+                raise InvalidInput(f"{name} has {value[:100]!r}; its values are {', '.join(known)}")
+            if name in FILE_FIELDS and not isinstance(used[name][value], Asset):
+                raise InvalidInput(f"{name}.{value} must have a path and a checksum, and may have a size")
 
 
 def _check_topology(config: RuntimeConfig) -> None:

@@ -1,20 +1,38 @@
-from rollbook.watchers.sources.mirror import Mirror
+import pytest
+
+from rollbook.watchers.serve.read_calls import ReadCalls
+from rollbook.watchers.sources.mirror import Mirror, Phase
+from rollbook.watchers.sources.subscription import Subscription
+from tests import chaos as run
 from tests.chaos import FAULTS, chaos
+
+pytestmark = pytest.mark.slow
 
 
 async def test_a_round_of_every_fault(version):
     report = await chaos(seconds=1, seed=1, version=version)
-    assert report.violations == [] and report.checked > 200 and set(report.faults) == set(FAULTS)
+    assert report.violations == report.backwards == [] and report.checked > 200 and set(report.faults) == set(FAULTS)
 
 
-async def test_the_run_catches_a_planted_bug(monkeypatch):
+async def test_the_run_catches_a_watcher_that_does_not_list_again(monkeypatch):
     list_again = Mirror._list
 
     async def carry_on_without_listing(self, link, cause):
         if cause != "reconnect":
             return await list_again(self, link, cause)
-        self._backlog = None
-        return self.view.publish(self._revision)
+        self._enter(Phase.FOLLOWING)
+        return self._publish(self._applied)
 
     monkeypatch.setattr(Mirror, "_list", carry_on_without_listing)
-    assert (await chaos(seconds=1, seed=1, version="3.4")).violations
+    monkeypatch.setattr(run, "FAULTS", ("cut",))
+    assert (await chaos(seconds=60, seed=1, version="3.4")).violations
+
+
+async def test_the_run_catches_a_client_that_believes_any_relay(monkeypatch):
+    async def at_once(*_):
+        return True
+
+    monkeypatch.setattr(ReadCalls, "_has_nothing_older", at_once)
+    monkeypatch.setattr(Subscription, "_judge", lambda *_: "unknown")
+    monkeypatch.setattr(run, "FAULTS", ("relay_behind",))
+    assert (await chaos(seconds=60, seed=1, version="3.4")).backwards

@@ -1,6 +1,7 @@
 """An outage is not an empty fleet."""
 
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 
 import anyio
 import pytest
@@ -9,7 +10,7 @@ from rollbook.discovery import Membership, Unreachable, connect
 from rollbook.discovery._support.tasks import background
 from rollbook.discovery.etcd import Link
 from rollbook.watchers import watch
-from rollbook.watchers.sources import mirror, reflector
+from rollbook.watchers.sources import reflector
 from tests.rig.cluster import Cluster, connection_to
 from tests.rig.ports import free_port
 from tests.rig.records import (
@@ -24,6 +25,7 @@ from tests.rig.records import (
     workers,
     write,
 )
+from tests.rig.timing import QUICK
 from tests.rig.waiting import eventually, live_with, until
 from tests.rig.wire import Wire
 
@@ -36,6 +38,7 @@ async def fleet_of(addresses, **options):
         yield [await stack.enter_async_context(registered(each, n, **options)) for n, each in enumerate(connections)]
 
 
+@pytest.mark.slow
 async def test_etcd_down_for_many_ttls_removes_nobody(cluster, etcd):
     async with fleet_of([cluster.endpoints] * 3, ttl=3), watch(etcd) as fleet:
         seen, leases = record(fleet), sorted(cluster.leases())
@@ -114,9 +117,9 @@ async def test_a_watcher_cut_off_past_a_compaction_next_sees_the_truth(cluster, 
 
 async def test_a_frozen_link_reads_as_stale_and_an_idle_one_never(cluster):
     with Wire(cluster.endpoints) as wire:
-        async with connect(wire.address) as etcd, watch(etcd) as fleet:
+        async with connect(wire.address, timing=QUICK) as etcd, watch(etcd) as fleet:
             seen, entered = record(fleet), fleet.confirmed_at
-            await eventually(lambda: fleet.confirmed_at > entered + 5)
+            await eventually(lambda: fleet.confirmed_at > entered + QUICK.longest_lag)
             assert seen == []
             wire.freeze()
             assert "did not answer" in (await until(fleet, lambda s: s.status == "stale")).error
@@ -124,6 +127,7 @@ async def test_a_frozen_link_reads_as_stale_and_an_idle_one_never(cluster):
             await live_with(fleet, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["leader", "follower"])
 @pytest.mark.parametrize("fault", ["kill", "freeze", "isolate"])
 async def test_one_of_three_members_fails_and_no_lease_is_lost(version, fault, victim):
@@ -171,6 +175,7 @@ async def test_dead_and_silent_endpoints_are_passed_over(cluster):
                 assert (await etcd.link()).address == cluster.endpoints
 
 
+@pytest.mark.slow
 async def test_a_backlog_cut_again_while_catching_up_converges(cluster, etcd):
     await write(etcd, workers(range(1, 101)))
     with Wire(cluster.endpoints) as wire:
@@ -205,15 +210,14 @@ async def test_cards_above_4_mib_with_a_compaction_between_pages_converge(cluste
 
 
 @pytest.mark.parametrize("lost", [card(1, taints=["new"]), gone(worker(1)), worker(2)], ids=["put", "delete", "new"])
-async def test_the_audit_repairs_a_lost_event(etcd, monkeypatch, caplog, lost):
+async def test_the_audit_repairs_a_lost_event(cluster, etcd, monkeypatch, caplog, lost):
     """No etcd loses an event on demand, so a stand-in drops one on its way in."""
-    monkeypatch.setattr(mirror, "AUDIT_SECONDS", 0.3)
     deliver = reflector.Reflector._deliver
     await write(etcd, worker(1))
     monkeypatch.setattr(
-        reflector.Reflector, "_deliver", lambda self, events: deliver(self, [e for e in events if e.kv.key not in lost])
+        reflector.Reflector, "_deliver", lambda self, events: events[0].kv.key in lost or deliver(self, events)
     )
-    async with watch(etcd) as fleet:
+    async with connect(cluster.endpoints, timing=replace(QUICK, audit_interval=0.1)) as theirs, watch(theirs) as fleet:
         seen = record(fleet)
         await write(etcd, lost)
         await assert_converged(etcd, fleet)

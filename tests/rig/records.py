@@ -1,12 +1,15 @@
 """Records written by hand in Dynamo's format, and a join from scratch to compare views with."""
 
 import json
+from contextlib import asynccontextmanager
 
 from rollbook.discovery import ModelCard, register
+from rollbook.discovery._support.services import open_services
 from rollbook.discovery.etcd import ops
 from rollbook.discovery.etcd.ops import Span
 from rollbook.discovery.format.keys import Keyspace
 from rollbook.watchers.join.join import Join
+from rollbook.watchers.sources.narrowed import narrowed
 from rollbook.watchers.sources.publisher import Publisher
 
 from .waiting import until
@@ -20,11 +23,11 @@ def name(number, endpoint=ENDPOINT):
 
 
 def key(kind, number, endpoint=ENDPOINT):
-    return f"v1/{kind}/{endpoint.replace('.', '/')}/{number:x}".encode()
+    return f"v1/{kind}/{'/'.join(endpoint.rsplit('.', 2))}/{number:x}".encode()
 
 
 def _addressed(kind, number, endpoint, **fields):
-    path = dict(zip(("namespace", "component", "endpoint"), endpoint.split("."), strict=True))
+    path = dict(zip(("namespace", "component", "endpoint"), endpoint.rsplit(".", 2), strict=True))
     return json.dumps({"type": kind, **path, "instance_id": number, **fields}, separators=(",", ":")).encode()
 
 
@@ -85,10 +88,13 @@ async def stored(etcd, revision=0):
 
 
 class Offline:
-    """The join and its view, with no etcd."""
+    """A source with no etcd: the join, and its view."""
+
+    confirmed_at = unconfirmed_for = 0
 
     def __init__(self, records=None):
-        self.join, self.view, self.revision = Join(Keyspace()), Publisher(), 0
+        self.join, self.view, self.applied_revision = Join(Keyspace()), Publisher(self), 0
+        self.lost = self.join.lost
         self.write(records or {})
 
     def write(self, records):
@@ -96,9 +102,17 @@ class Offline:
             self.join.set(each, value)
         while not self.join.settled:
             self.view.stage(self.join.settle(3))
-        self.revision += 1
-        self.view.publish(self.revision)
+        self.applied_revision += 1
+        self.view.publish(self.applied_revision)
         return self.view.current
+
+    def check(self):
+        pass
+
+    @asynccontextmanager
+    async def open_view(self, scope, where):
+        async with open_services() as services, narrowed(services, self.view, scope, where) as view:
+            yield view
 
 
 def joined(records):
@@ -121,5 +135,5 @@ def registered(etcd, number=1, card=CARD, **options):
 def record(fleet):
     """Every snapshot that is published from now on."""
     seen = []
-    fleet.view._listeners[seen.append] = None
+    fleet._view._listeners[seen.append] = None
     return seen

@@ -1,16 +1,19 @@
 """A TCP relay whose link can be cut or frozen. It runs in threads, so a blocked event loop doesn't stop it."""
 
+import itertools
 import socket
 import threading
+import time
 from contextlib import suppress
 
 from .ports import free_port
 
 
 class Wire:
-    def __init__(self, target):
-        host, port = target.rsplit(":", 1)
-        self._target = (host, int(port))
+    def __init__(self, *targets):
+        """With several targets it is a balancer, and gives each new connection to the next."""
+        self.retarget(*targets)
+        self._bytes_per_second = None
         self._listener = socket.create_server(("127.0.0.1", free_port()), backlog=1024)
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.accepted = 0
@@ -30,6 +33,13 @@ class Wire:
         self._listener.close()
         self.cut()
         self._flowing.set()
+
+    def retarget(self, *targets):
+        self._targets = itertools.cycle([(host, int(port)) for host, _, port in (t.rpartition(":") for t in targets)])
+
+    def throttle(self, bytes_per_second):
+        """What the target sends. None lifts it."""
+        self._bytes_per_second = bytes_per_second
 
     def freeze(self):
         self._flowing.clear()
@@ -67,7 +77,7 @@ class Wire:
         with client, suppress(OSError):
             if self._refusing:
                 return
-            with socket.create_connection(self._target) as server:
+            with socket.create_connection(next(self._targets)) as server:
                 deaf = threading.Event()
                 self._sockets |= {client, server}
                 back = threading.Thread(target=self._pump, args=(server, client, deaf, False), daemon=True)
@@ -88,6 +98,10 @@ class Wire:
                 if outbound and self._lose_reply_to and self._lose_reply_to in data:
                     self._lose_reply_to = None
                     deaf.set()
+                while not outbound and data and (rate := self._bytes_per_second):
+                    sink.sendall(data[: rate // 50])
+                    data = data[rate // 50 :]
+                    time.sleep(0.02)
                 if outbound or not deaf.is_set():
                     sink.sendall(data)
         self._flowing.wait()

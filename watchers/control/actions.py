@@ -13,7 +13,7 @@ from rollbook.discovery._support.tasks import gather
 from rollbook.discovery._support.telemetry import tracer
 from rollbook.discovery.errors import InvalidInput, RollbookError, UnknownWorker
 from rollbook.discovery.etcd import Etcd
-from rollbook.discovery.format.keys import parse_scope, scopes_of
+from rollbook.discovery.format.keys import format_scope, parse_scope, scopes_of
 from rollbook.discovery.format.records import Mark
 from rollbook.discovery.format.taints import checked_taints
 from rollbook.discovery.registrar import marks
@@ -56,7 +56,7 @@ class Target:
     @property
     def namespace(self) -> str:
         """What to list, since a model's other workers may be on other endpoints. Empty for everything."""
-        return (scope_of(self.worker) if self.worker else ".".join(parse_scope(self.scope))).partition(".")[0]
+        return format_scope(parse_scope(scope_of(self.worker) if self.worker else self.scope)[:1])
 
 
 def _require(kind: type | UnionType, described: str, **arguments: object) -> None:

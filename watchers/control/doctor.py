@@ -226,7 +226,7 @@ async def _compaction(link: Link, readable: Span, revision: int) -> Finding:
 async def _records(link: Link, keys: Keyspace) -> list[Finding]:
     findings = []
 
-    def check_lease(kv: pb.KeyValue) -> None:
+    def check_lease(_: bytes, kv: pb.KeyValue) -> None:
         if not kv.lease and (parsed := keys.parse(kv.key)) and parsed[0] != "marks":
             message = f"{keys.printable(kv.key)} has no lease, so it will outlive its worker"
             findings.append(Finding("warning", "leaseless", message, "have its writer put it under a lease"))

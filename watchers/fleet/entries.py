@@ -1,11 +1,12 @@
 """What a snapshot holds: routable workers, exclusions and groups."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
-from rollbook.discovery.format.cards import NOTHING, ModelCard, Role, RuntimeConfig
+from rollbook.discovery.format.cards import ModelCard, Role, RuntimeConfig
+from rollbook.discovery.format.frozen import NOTHING
 from rollbook.discovery.format.membership import Membership
 from rollbook.discovery.format.records import Lifecycle, Mark
 from rollbook.discovery.format.stored_card import StoredCard
@@ -23,6 +24,7 @@ ExclusionState = Literal[
     "invalid",
     "helper",
 ]
+Failure = Literal["", "gone", "unhealthy"]
 
 
 class Worker(Struct, frozen=True, gc=False):
@@ -70,7 +72,11 @@ class Worker(Struct, frozen=True, gc=False):
 
     @property
     def runtime_config(self) -> RuntimeConfig:
-        return self.stored_card.parsed.runtime_config
+        return self.stored_card.runtime_config
+
+    @property
+    def context_length(self) -> int | None:
+        return self.stored_card.context_length or None
 
     @property
     def labels(self) -> Mapping[str, str]:
@@ -108,9 +114,8 @@ class Capacity(Struct, frozen=True, gc=False):
     total_kv_blocks: int = 0
 
     @classmethod
-    def of(cls, config: RuntimeConfig) -> "Capacity":
-        ranks = config.data_parallel_size  # A card states the figures of one rank.
-        return cls((config.max_num_seqs or 0) * ranks, (config.total_kv_blocks or 0) * ranks)
+    def of(cls, worker: Worker) -> "Capacity":
+        return cls(worker.stored_card.sequences, worker.stored_card.kv_blocks)
 
     @classmethod
     def sum(cls, parts: Sequence["Capacity"]) -> "Capacity":
@@ -133,6 +138,10 @@ class Group(Struct, frozen=True, gc=False):
     lacks: str
     """Empty while the group is ready."""
     capacity: Capacity
+    failure: Failure = ""
+    """The worst among its members. With one, no member can finish a request."""
+    incarnation: str = ""
+    """Changes when a member restarts or is replaced."""
 
     @property
     def ready(self) -> bool:
@@ -142,14 +151,42 @@ class Group(Struct, frozen=True, gc=False):
 Verdict = Worker | Exclusion
 Entry = Worker | Exclusion | Group
 
+KINDS: dict[type, str] = {Worker: "workers", Exclusion: "excluded", Group: "groups"}
+"""Each kind of entry, with the name of its section in a snapshot, in JSON and in gRPC. All share one space of names."""
+
+
+def worker_fields(worker: Worker) -> dict[str, Any]:
+    """What every rendering of a worker shows, under the same names: JSON, gRPC and the page."""
+    card = worker.stored_card
+    endpoint, _, hex_id = worker.name.rpartition("/")
+    return {
+        "name": worker.name,
+        "id": hex_id,
+        "endpoint": endpoint,
+        "url": worker.url,
+        "model": card.name,
+        "aliases": card.aliases,
+        "role": worker.role,
+        "taints": sorted(worker.taints),
+        "adapters": sorted(worker.adapters),
+        "unconfirmed": worker.unconfirmed,
+    }
+
 
 def group_name(worker_name: str, membership: Membership) -> str:
     return f"{worker_name.rpartition('/')[0]}:{membership.name}"
 
 
+def group_name_of(verdict: Verdict | None) -> str:
+    """Empty for a worker that is in none."""
+    if verdict and verdict.lifecycle and verdict.lifecycle.group:
+        return group_name(verdict.name, verdict.lifecycle.group)
+    return ""
+
+
 def group_of(groups: Mapping[str, Group], verdict: Verdict) -> Group | None:
-    membership = verdict.lifecycle.group if verdict.lifecycle else None
-    return groups.get(group_name(verdict.name, membership)) if membership else None
+    name = group_name_of(verdict)
+    return groups.get(name) if name else None
 
 
 def duty(worker: Worker) -> tuple[str, str, str]:
@@ -163,3 +200,14 @@ def as_worker(verdict: Verdict) -> Worker | None:
 
 def state_of(verdict: Verdict) -> str:
     return "ready" if isinstance(verdict, Worker) else verdict.state
+
+
+def failure_of(verdict: Verdict | None) -> Failure:
+    """Why the worker's engine can't finish the requests that it has, if it can't."""
+    state = state_of(verdict) if verdict else "gone"
+    return "unhealthy" if state == "unhealthy" else "gone" if state in ("gone", "starting") else ""
+
+
+def is_only_a_mark(entry: Entry | None) -> bool:
+    """The worker has gone, and left an operator's mark behind."""
+    return isinstance(entry, Exclusion) and entry.state == "gone" and entry.lifecycle is None

@@ -46,7 +46,7 @@ def matching(snapshot: Snapshot, where: Selector) -> dict[str, Worker]:
     """The routable workers that the selector matches."""
     workers = snapshot.workers
     if not where.required:
-        return {name: worker for name, worker in workers.trie.items() if where.matches(worker)}
+        return {name: worker for name, worker in workers._trie.items() if where.matches(worker)}
     with _lock:
         journal = snapshot._journal
         journal.index = journal.index or _Index(snapshot)

@@ -1,8 +1,10 @@
 """Finding the one worker that a person means."""
 
 import re
+from contextlib import suppress
 
-from rollbook.discovery.errors import UnknownWorker
+from rollbook.discovery.errors import InvalidInput, UnknownWorker
+from rollbook.discovery.format.keys import format_scope, parse_scope
 
 from .entries import Exclusion, Verdict
 from .snapshot import Snapshot
@@ -42,5 +44,7 @@ def bad_records(snapshot: Snapshot, name: str) -> list[Exclusion]:
 
 def scope_of(text: str) -> str:
     """The narrowest scope that surely holds the worker, so that finding it needs no list of everything."""
-    path = text.rpartition("/")[0]
-    return path if re.fullmatch(r"[\w-]+(\.[\w-]+){2}", path, re.ASCII) else ""
+    name = re.fullmatch(r"([^/]+)(\.[\w-]+\.[\w-]+)/[0-9a-f]+", text, re.ASCII)
+    with suppress(InvalidInput):
+        return format_scope(parse_scope(f"{name[1]}/{name[2]}")) if name else ""
+    return ""

@@ -3,12 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 
 import msgspec
 from msgspec import Struct
 
+from rollbook.discovery._support.cache import ParseCache
 from rollbook.discovery.format.cards import Role
-from rollbook.discovery.format.stored_card import parse_card, shared
+from rollbook.discovery.format.stored_card import read_card
 
 from .entries import Capacity, Worker
 from .index import matching
@@ -45,8 +47,6 @@ class Model(Struct, frozen=True):
 
 def models(snapshot: Snapshot, where: Selector = ANY) -> list[Model]:
     """Every model that has a card, judged by the workers that match."""
-    if len(_summaries) > 4096 + 2 * len(snapshot.workers):
-        _summaries.clear()
     live: dict[tuple[str, str], list[Worker]] = {}
     idle: dict[tuple[str, str], list[Worker]] = {}
     for worker in matching(snapshot, where).values():
@@ -58,9 +58,9 @@ def models(snapshot: Snapshot, where: Selector = ANY) -> list[Model]:
 
 
 def _judge(namespace: str, name: str, live: list[Worker], idle: list[Worker]) -> Model:
-    summaries = [_summary(worker.stored_card.json) for worker in live]
+    summaries = [_summaries[worker.stored_card.json] for worker in live]
     lacks = tuple(dict.fromkeys(_lacks(live, summaries, idle)))
-    fields: dict[Role, set[frozenset[tuple[str, bytes]]]] = {}
+    fields: dict[Role, set[frozenset[tuple[str, int]]]] = {}
     for worker, summary in zip(live, summaries, strict=True):
         fields.setdefault(worker.role, set()).add(summary.fields)
     differing = {name for sets in fields.values() for name, _ in frozenset.union(*sets) - frozenset.intersection(*sets)}
@@ -71,7 +71,7 @@ def _judge(namespace: str, name: str, live: list[Worker], idle: list[Worker]) ->
         not lacks,
         lacks,
         roles,
-        Capacity.sum([each.capacity for each in summaries]),
+        Capacity.sum([Capacity.of(worker) for worker in live]),
         tuple(sorted(differing)),
     )
 
@@ -97,29 +97,30 @@ def _lacks(live: list[Worker], summaries: list["_Summary"], idle: list[Worker]) 
 
 class _Summary(Struct, frozen=True):
     model_type: str
-    needs: Sequence[Sequence[Role]]
-    fields: frozenset[tuple[str, bytes]]
-    capacity: Capacity
-
-
-# By card, and sized by the fleet, since a page asks every second.
-_summaries: dict[bytes, _Summary] = {}
-
-
-def _summary(json: bytes) -> _Summary:
-    return _summaries.get(json) or _summaries.setdefault(json, _summarize(json))
+    needs: Sequence[Sequence[str]]
+    fields: frozenset[tuple[str, int]]
 
 
 def _summarize(json: bytes) -> _Summary:
-    card = parse_card(json)
+    stored = read_card(json)
+    card = stored.parsed
     config = card.runtime_config
     fields = msgspec.structs.asdict(card) | msgspec.structs.asdict(config)
     fields |= {f"runtime_data.{name}": value for name, value in config.runtime_data.items()}
-    fields["context_length"] = config.context_length or card.context_length
+    fields["context_length"] = stored.context_length
     # A file's path is the worker's own; its checksum is the model's.
     encoded = (
-        (name, _PATH.sub(b"", msgspec.json.encode(value, order="deterministic")))
+        (name, hash(_PATH.sub(b"", msgspec.json.encode(value, order="deterministic"))))
         for name, value in fields.items()
         if value is not None and name not in _PER_WORKER
     )
-    return _Summary(card.model_type, card.needs, shared(frozenset(encoded)), Capacity.of(config))
+    return _shared(_Summary(card.model_type, card.needs, frozenset(encoded)))
+
+
+@lru_cache(maxsize=256)
+def _shared(summary: _Summary) -> _Summary:
+    return summary
+
+
+# A page asks every second. The JSON is the workers' own, so the cache adds little while they live.
+_summaries = ParseCache(_summarize, 64 << 20)

@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any, get_args
 
 from rollbook.discovery.errors import InvalidInput
-from rollbook.discovery.format.cards import FrozenDict, Role
+from rollbook.discovery.format.cards import Role
+from rollbook.discovery.format.frozen import FrozenDict
 from rollbook.discovery.format.taints import RESERVED_PREFIX
 
 from .entries import Worker

@@ -2,37 +2,39 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
 from rpds import HashTrieMap
 
-from .entries import Entry, Exclusion, Group, Verdict, Worker
+from .entries import KINDS, Entry, Exclusion, Group, Verdict, Worker
 
 V = TypeVar("V")
 
 Status = Literal["live", "stale", "closed"]
+_OTHER_SECTIONS = [section for kind, section in KINDS.items() if kind is not Worker]
 
 
 class EntryMap(Mapping[str, V], Generic[V]):
     """Entries by name, in no set order. Successive snapshots share what has not changed."""
 
-    __slots__ = ("trie",)
+    __slots__ = ("_trie",)
 
-    def __init__(self, trie: "HashTrieMap[str, V] | None" = None) -> None:
-        self.trie: HashTrieMap[str, V] = HashTrieMap() if trie is None else trie
+    def __init__(self, trie: "HashTrieMap[str, V]") -> None:
+        self._trie = trie
 
     def __getitem__(self, name: str) -> V:
-        return self.trie[name]
+        return self._trie[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self.trie
+        return name in self._trie
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.trie)
+        return iter(self._trie)
 
     def __len__(self) -> int:
-        return len(self.trie)
+        return len(self._trie)
 
     def __repr__(self) -> str:
         return repr(dict(sorted(self.items())))
@@ -78,25 +80,46 @@ class Changes:
     groups: dict[str, Group | None] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.added or self.updated or self.removed or self.excluded or self.groups)
+        return bool(self.added or self.updated or self.removed or any(getattr(self, each) for each in _OTHER_SECTIONS))
 
     def entries(self) -> dict[str, Entry | None]:
         """What each changed name now stands for."""
-        return {**dict.fromkeys(self.removed), **self.excluded, **self.added, **self.updated, **self.groups}
+        entries: dict[str, Entry | None] = dict.fromkeys(self.removed)
+        for section in _OTHER_SECTIONS:
+            entries |= getattr(self, section)
+        return entries | self.added | self.updated
 
 
 class Snapshot(Struct, frozen=True, eq=False):
-    """The fleet at one etcd revision."""
+    """The fleet at one etcd revision. It never changes, so it can be kept, and shared between threads."""
 
     revision: int
     status: Status
-    workers: EntryMap[Worker]
-    excluded: EntryMap[Exclusion]
-    groups: EntryMap[Group]
     error: str
     """Why the status is `stale`."""
     _journal: Journal
     _position: int
+    # The sections, in the order of `KINDS`.
+    workers: EntryMap[Worker]
+    excluded: EntryMap[Exclusion]
+    groups: EntryMap[Group]
+
+    @classmethod
+    def _of(cls, revision: int, entries: Iterable[Entry]) -> "Snapshot":
+        """One that belongs to no watch."""
+        by_kind: dict[type, dict[str, Any]] = {kind: {} for kind in KINDS}
+        for entry in entries:
+            by_kind[type(entry)][entry.name] = entry
+        return cls(revision, "live", "", Journal(), 0, *(EntryMap(HashTrieMap(each)) for each in by_kind.values()))
+
+    def _sections(self) -> dict[str, EntryMap[Any]]:
+        return {section: getattr(self, section) for section in KINDS.values()}
+
+    def _tries(self) -> "list[HashTrieMap[str, Any]]":
+        return [section._trie for section in self._sections().values()]
+
+    def _names(self) -> Iterator[str]:
+        return chain(*self._tries())
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -113,37 +136,34 @@ class Snapshot(Struct, frozen=True, eq=False):
 
     def get(self, name: str) -> Verdict | None:
         """The worker or the exclusion with this name."""
-        return self.workers.trie.get(name) or self.excluded.trie.get(name)
+        return self.workers._trie.get(name) or self.excluded._trie.get(name)
 
     def verdicts(self) -> Iterator[Verdict]:
-        yield from self.workers.trie.values()
-        yield from self.excluded.trie.values()
+        yield from self.workers._trie.values()
+        yield from self.excluded._trie.values()
 
     def changes_since(self, older: "Snapshot") -> Changes:
         """Works between any two snapshots. Within one watch, it costs only as much as has changed."""
         names = self._journal.between(older._position, self._position) if older._journal is self._journal else None
-        if names is None:
-            names = {
-                *self.workers,
-                *older.workers,
-                *self.excluded,
-                *older.excluded,
-                *self.groups,
-                *older.groups,
-            }
         changes = Changes()
-        for name in names:
-            old, new = older.workers.trie.get(name), self.workers.trie.get(name)
-            if new is None:
+        were, are, others = older.workers._trie, self.workers._trie, []
+        for name in {*self._names(), *older._names()} if names is None else names:
+            old, new = were.get(name), are.get(name)
+            if old is None or new is None:
+                others.append(name)
                 if old is not None:
                     changes.removed[name] = old
-            elif old is None:
-                changes.added[name] = new
+                elif new is not None:
+                    changes.added[name] = new
             elif new != old:
                 changes.updated[name] = new
-            if old is None or new is None:
-                if (exclusion := self.excluded.trie.get(name)) != older.excluded.trie.get(name):
-                    changes.excluded[name] = exclusion
-                if (group := self.groups.trie.get(name)) != older.groups.trie.get(name):
-                    changes.groups[name] = group
+        for section in _OTHER_SECTIONS if others else ():
+            before, after, changed = (
+                getattr(older, section)._trie,
+                getattr(self, section)._trie,
+                getattr(changes, section),
+            )
+            for name in others if before or after else ():
+                if (entry := after.get(name)) != before.get(name):
+                    changed[name] = entry
         return changes

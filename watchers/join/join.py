@@ -1,38 +1,38 @@
-"""The join: stored keys in, entries out.
+"""The join: stored keys in, entries out."""
 
-It does no I/O and has no clock. What it gives is a function of the keys that it holds, in whatever order
-they came. The one exception is `hold`, which keeps workers that a wiped etcd has lost.
-"""
-
-from collections.abc import Iterable
-from itertools import chain
-
-from msgspec.structs import replace
+from collections import OrderedDict
 
 from rollbook.discovery.errors import InvalidInput
 from rollbook.discovery.format.keys import Keyspace
 from rollbook.discovery.format.records import read_adapter, read_base_card, read_instance, read_lifecycle, read_mark
 
 from ..fleet.entries import Entry, Exclusion, Verdict, group_name
-from .group_rule import Member, judge_group
+from .group_rule import GroupJudge, Member
 from .worker_rule import Invalid, Records, judge
 
 _MALFORMED = "the key is not v1/KIND/NAMESPACE/COMPONENT/ENDPOINT/ID with an id in lower-case hex"
+_MOST_LOST = 10_000
 
 
 class Join:
+    """Takes puts and deletes, and gives the entries that they change.
+
+    It does no I/O and has no clock. Once it is settled, its entries are a function of the keys that it holds,
+    in whatever order they came. A change costs the same however many workers there are.
+    """
+
     def __init__(self, keys: Keyspace) -> None:
         self._keys = keys
         self._records: dict[str, Records] = {}
         self._strays: dict[str, Exclusion] = {}  # Bad records that keep no worker from its traffic.
-        self._groups: dict[str, dict[str, Member]] = {}
+        self._groups: dict[str, GroupJudge] = {}
         self._group_of: dict[str, str] = {}
         # Dicts, because popping from a set that was once large stays slow.
         self._dirty: dict[str, None] = {}
         self._dirty_groups: dict[str, None] = {}
-        self.held: dict[str, Records] = {}
-        self.signed_off: set[str] = set()
-        """Workers that removed themselves, as opposed to expiring. The caller clears it."""
+        self._expiring: dict[str, bool] = {}  # By the order of deletes since a worker was last judged.
+        self.lost: OrderedDict[str, None] = OrderedDict()
+        """The latest workers that vanished while they took traffic, and have not returned."""
 
     def set(self, key: bytes, value: bytes | None) -> None:
         """Take a put, or with None a delete."""
@@ -46,6 +46,8 @@ class Join:
             records = self._records[name] = Records(name)
         self._dirty[records.name] = None
         if kind == "instances":
+            if value is None and records.url is not None and not (records.mark and records.mark.cordoned):
+                self._expiring.setdefault(name, True)
             try:
                 records.url = None if value is None else read_instance(name, value)
             except InvalidInput as error:
@@ -56,8 +58,9 @@ class Join:
             except InvalidInput as error:
                 records.card = Invalid(f"its model card is invalid: {error}")
         else:
-            if value is None and kind == "lifecycle" and records.url is not None:
-                self.signed_off.add(name)
+            # A worker that signs off deletes its lifecycle first, or has withdrawn. A lease deletes in key order.
+            if kind == "lifecycle" and (records.url is not None if value is None else name in self._expiring):
+                self._expiring[name] = False
             try:
                 _set_side_record(records, kind, suffix, value)
                 if self._strays:
@@ -85,38 +88,22 @@ class Join:
                 entries[name] = verdict
         while not dirty and self._dirty_groups and len(entries) < limit:
             name, _ = self._dirty_groups.popitem()
-            entries |= judge_group(name, self._groups[name].values()) if name in self._groups else {name: None}
+            entries |= self._groups[name].settle()
+            if not self._groups[name].members:
+                del self._groups[name]
         return entries
-
-    def succeed(self, older: "Join") -> None:
-        """Take over from the join of an earlier list, whose entries must all be judged again."""
-        self._dirty |= dict.fromkeys(chain(older._records, older._strays, older._groups, older.held))
-
-    def lacks(self, name: str) -> bool:
-        """Whether the worker is absent, or only partly back."""
-        records = self._records.get(name)
-        return records is None or (records.lifecycle is None and (records.url is None or records.card is None))
-
-    def hold(self, older: "Join", names: Iterable[str]) -> None:
-        """Keep these workers as the older join had them, until they return or are released."""
-        for name in names:
-            self.held[name] = older.held.get(name) or older._records[name]
-            self._dirty[name] = None
-
-    def release(self) -> None:
-        self._dirty |= dict.fromkeys(self.held)
-        self.held.clear()
 
     def _judge(self, name: str) -> Verdict | None:
         records = self._records.get(name)
-        if name in self.held:
-            if self.lacks(name):
-                held = self.held[name]
-                verdict = judge(replace(held, mark=(records and records.mark) or held.mark))
-                return verdict and replace(verdict, unconfirmed=True)
-            del self.held[name]
         if records is None:
             return self._strays.get(name)
+        expired = self._expiring.pop(name, False)
+        if records.has_worker:
+            self.lost.pop(name, None)
+        elif expired:
+            self.lost[name] = None
+            if len(self.lost) > _MOST_LOST:
+                self.lost.popitem(last=False)
         verdict = judge(records)
         if verdict is None:
             del self._records[name]
@@ -133,14 +120,14 @@ class Join:
     def _enter_group(self, member: Member) -> None:
         name = member.verdict.name
         group = self._group_of[name] = group_name(name, member.place)
-        self._groups.setdefault(group, {})[name] = member
+        if group not in self._groups:
+            self._groups[group] = GroupJudge(group)
+        self._groups[group].add(member)
         self._dirty_groups[group] = None
 
     def _leave_group(self, name: str) -> None:
         group = self._group_of.pop(name)
-        del self._groups[group][name]
-        if not self._groups[group]:
-            del self._groups[group]
+        self._groups[group].remove(name)
         self._dirty_groups[group] = None
 
 

@@ -1,15 +1,16 @@
 """Transitions that an operator should hear of, each reported once, as a log line and a span event."""
 
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from rollbook.discovery._support.telemetry import log, tracer
 from rollbook.discovery.registrar.desired import takes_traffic
 
-from ..fleet.entries import Exclusion, Verdict, Worker, duty
+from ..fleet.entries import Exclusion, Verdict, Worker, duty, is_only_a_mark
 from ..fleet.snapshot import Snapshot
+from ..sources.publisher import Publisher
 from ..watching import Watch
 
 
@@ -20,21 +21,25 @@ class Alarm(NamedTuple):
 
 
 class Alarms:
-    """Turns successive snapshots into alarms."""
+    """Turns successive snapshots into alarms, each once for each transition."""
 
-    def __init__(self, first: Snapshot) -> None:
+    def __init__(self, first: Snapshot, narrowed: bool = False) -> None:
+        self._narrowed = narrowed
         self._seen = first
         self._serving = Counter(map(duty, first.workers.values()))
 
-    def advance(self, snapshot: Snapshot, signed_off: Set[str]) -> list[Alarm]:
+    def advance(self, snapshot: Snapshot, lost: Container[str]) -> list[Alarm]:
         older, self._seen = self._seen, snapshot
         changes = snapshot.changes_since(older)
         alarms = []
-        how_lost = "its lease ended, and it never signed off" if older.status == "live" else "it left during an outage"
+        relisted = older.status != "live" and snapshot.status == "live"
         for name, entry in changes.entries().items():
-            vanished = entry is None or _only_a_mark(snapshot, name)
-            if vanished and name not in signed_off and _had_instance(older.get(name)):
-                alarms.append(Alarm("worker_lost", name, how_lost))
+            if (was := older.get(name)) and not is_only_a_mark(was) and (entry is None or is_only_a_mark(entry)):
+                if name in lost:
+                    alarms.append(Alarm("worker_lost", name, "its lease ended, and it never signed off"))
+                # Under a selector, it may only have stopped matching.
+                elif (relisted or was.unconfirmed) and _had_instance(was) and not self._narrowed:
+                    alarms.append(Alarm("worker_lost", name, "it left during an outage"))
         for name, exclusion in changes.excluded.items():
             if exclusion and _engine_failed(older.get(name), exclusion):
                 alarms.append(Alarm("engine_unhealthy", name, exclusion.reason))
@@ -59,27 +64,28 @@ def _engine_failed(was: Verdict | None, now: Exclusion) -> bool:
 
 
 def _had_instance(verdict: Verdict | None) -> bool:
-    """Without one, signing off and expiring leave the same trace."""
+    """Whether it was taking traffic, or would have been but for its group."""
     if isinstance(verdict, Exclusion) and verdict.lifecycle:
         return verdict.state == "waiting" and takes_traffic(verdict.lifecycle, verdict.mark)
     return isinstance(verdict, Worker)
 
 
-def _only_a_mark(snapshot: Snapshot, name: str) -> bool:
-    left = snapshot.excluded.get(name)
-    return left is not None and left.state == "gone" and left.lifecycle is None
+@contextmanager
+def alarms(fleet: Watch) -> Iterator[None]:
+    """Report the fleet's alarms for the block. With a selector, they speak of the matching workers alone."""
+    with reporting_alarms(fleet._view, fleet.where.narrows):
+        yield
 
 
 @contextmanager
-def alarms(fleet: Watch) -> Iterator[None]:
-    """Report the fleet's alarms for the block. The watch must be on etcd itself, with no selector."""
-    tracker = Alarms(fleet.current)
+def reporting_alarms(view: Publisher, narrowed: bool = False) -> Iterator[None]:
+    tracker = Alarms(view.current, narrowed)
 
     def report(snapshot: Snapshot) -> None:
-        for alarm in tracker.advance(snapshot, fleet.view.upstream.signed_off):
+        for alarm in tracker.advance(snapshot, view.upstream.lost):
             log.warning("alarm %s: %r: %r", *alarm)
             with tracer.start_as_current_span("rollbook.alarm") as span:
                 span.add_event(f"rollbook.{alarm.kind}", {"subject": alarm.subject, "message": alarm.message})
 
-    with fleet.view.listening(report):
+    with view.listening(report):
         yield

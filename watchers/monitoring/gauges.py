@@ -1,9 +1,7 @@
 """Metrics of the views in this process. They are read when an exporter asks, so events pay nothing."""
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 
 from opentelemetry.metrics import CallbackOptions, Observation
 
@@ -11,20 +9,10 @@ from rollbook.discovery._support.telemetry import meter
 
 from ..fleet.snapshot import Snapshot
 from ..sources.publisher import Publisher
+from ..sources.replica import RUNNING
 
 # Keeps the number of series bounded.
 _MOST_SCOPES = 32
-
-_views: dict[Publisher, str] = {}
-
-
-@contextmanager
-def gauged(scope: str, view: Publisher) -> Iterator[None]:
-    _views[view] = scope
-    try:
-        yield
-    finally:
-        del _views[view]
 
 
 def count_states(snapshot: Snapshot) -> Counter[str]:
@@ -35,7 +23,7 @@ def count_states(snapshot: Snapshot) -> Counter[str]:
 
 
 def _synced() -> Iterable[tuple[str, Publisher]]:
-    by_scope = {scope: view for view, scope in _views.copy().items() if view.synced}
+    by_scope = {scope: replica.view for replica, scope in RUNNING.copy().items() if replica.view.has_published}
     return sorted(by_scope.items())[:_MOST_SCOPES]
 
 
@@ -52,7 +40,7 @@ def _exclusions(_: CallbackOptions) -> Iterator[Observation]:
 
 def _staleness(_: CallbackOptions) -> Iterator[Observation]:
     for scope, view in _synced():
-        yield Observation(time.time() - view.upstream.confirmed_at, {"scope": scope})
+        yield Observation(view.upstream.unconfirmed_for, {"scope": scope})
 
 
 meter.create_observable_gauge("rollbook.workers", [_workers], "{worker}", "Workers by state")

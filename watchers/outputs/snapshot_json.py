@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from ..fleet.entries import Entry, Exclusion, Group, Verdict, Worker, as_worker, group_of
+from ..fleet.entries import Entry, Exclusion, Verdict, Worker, as_worker, group_of, state_of, worker_fields
 from ..fleet.lookup import bad_records
 from ..fleet.snapshot import Snapshot
 
@@ -18,27 +18,25 @@ def snapshot_document(snapshot: Snapshot) -> Document:
         "revision": snapshot.revision,
         "status": snapshot.status,
         **({"error": snapshot.error} if snapshot.error else {}),
-        "workers": [entry_document(snapshot.workers[name]) for name in sorted(snapshot.workers)],
-        "excluded": [entry_document(snapshot.excluded[name]) for name in sorted(snapshot.excluded)],
-        "groups": [entry_document(snapshot.groups[name]) for name in sorted(snapshot.groups)],
+        **{
+            name: [entry_document(section[each]) for each in sorted(section)]
+            for name, section in snapshot._sections().items()
+        },
     }
 
 
-def entry_document(entry: Entry) -> Document:
-    match entry:
-        case Worker():
-            return {"name": entry.name, **_worker_fields(entry), "state": "ready", **_standing(entry)}
-        case Exclusion():
-            fields = _worker_fields(entry.worker) if entry.worker else {"url": entry.url}
-            return {
-                "name": entry.name,
-                "reason": entry.reason,
-                "state": entry.state,
-                **fields,
-                **_standing(entry),
-            }
-        case Group():
-            return msgspec.structs.asdict(entry) | {"ready": entry.ready}
+def entry_document(entry: Entry, with_config: bool = True) -> Document:
+    if not isinstance(entry, Verdict):
+        return msgspec.structs.asdict(entry) | {"ready": entry.ready}
+    worker = as_worker(entry)
+    document: Document = worker_fields(worker) if worker else {"name": entry.name, "url": entry.url}
+    if worker and with_config:
+        config = document["runtime_config"] = msgspec.structs.asdict(worker.runtime_config)
+        config["taints"] = sorted(config["taints"])
+    if isinstance(entry, Exclusion):
+        document["reason"] = entry.reason
+    document["state"] = state_of(entry)
+    return document | _standing(entry)
 
 
 def explanation_document(snapshot: Snapshot, verdict: Verdict) -> Document:
@@ -52,22 +50,6 @@ def explanation_document(snapshot: Snapshot, verdict: Verdict) -> Document:
         "card": worker and msgspec.to_builtins(worker.card, order="deterministic"),
         "group_state": group and entry_document(group),
         "bad_records": [entry_document(each) for each in bad_records(snapshot, verdict.name)],
-    }
-
-
-def _worker_fields(worker: Worker) -> Document:
-    config = msgspec.structs.asdict(worker.runtime_config)
-    config["taints"] = sorted(config["taints"])
-    return {
-        "id": worker.id,
-        "endpoint": worker.endpoint,
-        "url": worker.url,
-        "model": worker.model,
-        "aliases": worker.aliases,
-        "role": worker.role,
-        "taints": sorted(worker.taints),
-        "adapters": sorted(worker.adapters),
-        "runtime_config": config,
     }
 
 

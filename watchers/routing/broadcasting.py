@@ -43,11 +43,13 @@ class BroadcastResult(Generic[T]):
     joined: list[str]
     """Workers that came or restarted meanwhile, and so may have missed the call."""
     left: list[str]
+    stale: str = ""
+    """Why the list of workers could not be trusted. Anyone who came since etcd last confirmed it was missed."""
     combined: Any = None
 
     @property
     def ok(self) -> bool:
-        return not self.errors
+        return not (self.errors or self.stale)
 
     @property
     def values(self) -> dict[str, T]:
@@ -80,10 +82,15 @@ async def broadcast(
     if concurrency < 1:
         raise InvalidInput("concurrency must be at least 1")
     deadline = anyio.current_time() + timeout
+    snapshot, targets = fleet.current, dict[str, Worker]()
+
+    def has_enough(now: Snapshot) -> bool:
+        nonlocal snapshot, targets
+        snapshot, targets = now, _targets(now, where, include_resting)
+        return len(targets) >= min_workers
+
     with suppress(TimeoutError):
-        await fleet.wait_for(lambda now: len(_targets(now, where, include_resting)) >= min_workers, timeout)
-    snapshot = fleet.current
-    targets = _targets(snapshot, where, include_resting)
+        await fleet.wait_for(has_enough, timeout)
     if len(targets) < min_workers:
         raise NoMatch(f"only {len(targets)} of {min_workers} workers came") if targets else no_match(snapshot, where)
 
@@ -126,6 +133,7 @@ async def broadcast(
             name for name in after if name not in targets or after[name].incarnation != targets[name].incarnation
         ),
         left=sorted(targets.keys() - after.keys()),
+        stale="" if snapshot.status == "live" else snapshot.error or "the watch has ended",
     )
     return replace(result, combined=combine(result.values)) if combine else result
 

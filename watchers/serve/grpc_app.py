@@ -17,8 +17,9 @@ from ..control.actions import WouldEmpty
 from ..wire import SERVICE
 from ..wire import discovery_pb2 as pb
 from .access import Access, bearer_token
+from .admission import Busy, Port
 from .control_calls import ControlCalls
-from .hub import Busy, Hub
+from .hub import Hub
 from .read_calls import Context, ReadCalls
 
 MAX_REQUEST_BYTES = 64 * 1024
@@ -51,16 +52,23 @@ class _Symbols:
 
 
 class GrpcApp:
-    def __init__(self, hub: Hub, access: Access) -> None:
+    """`rollbook.v1.Discovery`, health and reflection. Each call is authorized, admitted, and then run."""
+
+    def __init__(self, hub: Hub, access: Access, port: Port) -> None:
         self.server = grpc_server(
             ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
             # Frees the place of a subscriber whose host is lost.
             ("grpc.keepalive_time_ms", 30_000),
+            # The default hangs up on a client that pings an idle stream more often than every five minutes.
+            ("grpc.http2.max_ping_strikes", 0),
+            ("grpc.max_allowed_incoming_connections", port.max_connections),
+            # So that refused clients don't keep the spare connections from probes.
+            *([("grpc.max_connection_idle_ms", 5000)] if port.is_short_of_files else []),
             # The default refuses part of a burst above 1,000 calls, as when subscribers fail over.
             ("grpc.server.max_pending_requests", 100_000),
             ("grpc.server.max_pending_requests_hard_limit", 100_000),
         )
-        self._hub, self._access = hub, access
+        self._hub, self._access, self._port = hub, access, port
         self._health: Any = health.aio.HealthServicer()
         reads, changes = ReadCalls(hub), ControlCalls(hub)
         reading: dict[str, Method] = {
@@ -96,7 +104,7 @@ class GrpcApp:
         async def handle(request: Message, context: Context) -> bytes | None:
             await self._authorize(name, request, context, changes)
             try:
-                with self._hub.admitted():
+                with self._port.admitted(context.peer()):
                     return await method(request, context)
             except errors.RollbookError as error:
                 if changes:

@@ -16,6 +16,7 @@ from ..fleet.snapshot import Snapshot
 from ..outputs.feeds import FEEDS
 from ..outputs.snapshot_json import encode
 from .access import Access, bearer_token, is_loopback
+from .admission import Admission
 from .hub import Feed, Hub
 from .metrics import metrics_text
 from .page import send_events
@@ -36,14 +37,14 @@ _HEADERS = {
 }
 
 
-def http_app(hub: Hub, access: Access) -> web.Application:
+def http_app(hub: Hub, access: Access, admission: Admission) -> web.Application:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path in _PROBES:
             return await handler(request)
         _admit(request, access)
         try:
-            with nullcontext() if request.path == "/metrics" else hub.admitted():
+            with nullcontext() if request.path == "/metrics" else admission.http.admitted(request.transport):
                 return await handler(request)
         except InvalidInput as error:
             raise web.HTTPBadRequest(text=f"{error}\n") from None
@@ -60,7 +61,7 @@ def http_app(hub: Hub, access: Access) -> web.Application:
         **{path: partial(_file, *file) for path, file in _FILES.items()},
         **{f"/feeds/{name}": partial(_feed, hub, render) for name, render in FEEDS.items()},
         "/events": partial(_events, hub),
-        "/metrics": partial(_metrics, hub),
+        "/metrics": partial(_metrics, hub, admission),
         "/livez": _livez,
         "/readyz": partial(_readyz, hub),
     }
@@ -114,8 +115,10 @@ async def _file(name: str, content_type: str, _: web.Request) -> web.Response:
     return web.Response(body=(files(__package__) / name).read_bytes(), content_type=content_type, charset="utf-8")
 
 
-async def _metrics(hub: Hub, _: web.Request) -> web.Response:
-    return web.Response(body=metrics_text(hub), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+async def _metrics(hub: Hub, admission: Admission, _: web.Request) -> web.Response:
+    return web.Response(
+        body=metrics_text(hub, admission), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+    )
 
 
 async def _livez(_: web.Request) -> web.Response:
@@ -124,5 +127,5 @@ async def _livez(_: web.Request) -> web.Response:
 
 async def _readyz(hub: Hub, _: web.Request) -> web.Response:
     """Open to anyone, so it doesn't say where etcd is."""
-    view = hub.synced.value
+    view = mirror.view if (mirror := hub.synced.value) else None
     return web.Response(text=f"{view.current.status}\n") if view else web.Response(status=503, text="not synced\n")

@@ -1,6 +1,5 @@
 """The server's `/metrics`."""
 
-import time
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, generate_latest
@@ -8,16 +7,17 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.registry import Collector
 
 from ..monitoring.gauges import count_states
+from .admission import Admission
 from .hub import Hub
 
 
 class _Metrics(Collector):
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, hub: Hub, admission: Admission) -> None:
+        self._hub, self._admission = hub, admission
 
     def collect(self) -> Iterator[Gauge]:
-        view = self._hub.synced.value
-        yield Gauge("rollbook_subscribers", "Streams and requests being served", self._hub.subscribers)
+        view = mirror.view if (mirror := self._hub.synced.value) else None
+        yield Gauge("rollbook_subscribers", "Streams and requests being served", self._admission.subscribers)
         yield Gauge("rollbook_synced", "1 once etcd has been listed", int(view is not None))
         yield Gauge(
             "rollbook_live", "1 while etcd confirms the view", int(bool(view and view.current.status == "live"))
@@ -27,7 +27,7 @@ class _Metrics(Collector):
             yield Gauge(
                 "rollbook_staleness_seconds",
                 "Time since etcd confirmed the view",
-                time.time() - view.upstream.confirmed_at,
+                view.upstream.unconfirmed_for,
             )
             workers = Gauge("rollbook_workers", "Workers and bad records by state", labels=["state"])
             for state, count in sorted(count_states(view.current).items()):
@@ -35,7 +35,7 @@ class _Metrics(Collector):
             yield workers
 
 
-def metrics_text(hub: Hub) -> bytes:
+def metrics_text(hub: Hub, admission: Admission) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_Metrics(hub))
+    registry.register(_Metrics(hub, admission))
     return generate_latest(registry)

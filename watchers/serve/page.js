@@ -108,13 +108,13 @@ function drawSection(id, rows, words) {
 
 function draw() {
   const words = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
-  const { worker: workers = [], group: groups = [], excluded = [] } = byKind;
+  const { workers = [], groups = [], excluded = [] } = byKind;
   for (const [id, rows] of Object.entries({ models, workers, groups, excluded, changes })) drawSection(id, rows, words);
 }
 
 function describe(old, now) {
   if (!now) return "left";
-  if (now.kind === "group") return old?.lacks === now.lacks ? "" : now.lacks || "ready";
+  if (now.kind === "groups") return old?.lacks === now.lacks ? "" : now.lacks || "ready";
   if (old?.state !== now.state || old.reason !== now.reason) return now.reason ? `${now.state}: ${now.reason}` : now.state;
   const lists = ["taints", "adapters"].filter((field) => String(old[field]) !== String(now[field]));
   return lists.map((field) => `${field}: ${now[field]?.join(", ") || "none"}`).join("; ") || "updated";

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+import anyio
 import msgspec
 from anyio import to_thread
 
@@ -17,6 +18,10 @@ from .hub import Hub
 
 Context = Any  # grpc.aio's servicer context. Writing bytes to it sends them as they are.
 
+# A pause after a large delta lets the next changes merge, as when a large group forms rank by rank.
+_LARGE_DELTA_BYTES = 16 << 10
+_DELTA_BYTES_PER_SECOND = 4 << 20
+
 
 class ReadCalls:
     def __init__(self, hub: Hub) -> None:
@@ -24,26 +29,37 @@ class ReadCalls:
 
     async def get_snapshot(self, request: pb.FleetRequest, context: Context) -> None:
         async with self._hub.feed(request.scope, read_selector(request.selector)) as feed:
-            for part in feed.encoder.snapshot(feed.view.current):
+            for part in feed.encoder.snapshot():
                 await context.write(part)
 
     async def watch(self, request: pb.WatchRequest, context: Context) -> None:
         """A subscriber holds only the snapshot that it was last sent, however far behind it is."""
         async with self._hub.feed(request.scope, read_selector(request.selector)) as feed:
             view, encoder, pulses = feed.view, feed.encoder, feed.pulse.reader()
-            for part in encoder.snapshot(sent := view.current):
+            while not await self._has_nothing_older(request.min_revision):
+                await context.write(encoder.heartbeat())
+                await pulses.next()
+            sent = view.current
+            for part in encoder.snapshot():
                 await context.write(part)
             while True:
                 await pulses.next()
                 older, sent = sent, view.current
                 if sent is not older:
-                    for part in encoder.delta(older, sent):
+                    for part in encoder.delta(older):
                         await context.write(part)
+                    if len(part) > _LARGE_DELTA_BYTES:
+                        await anyio.sleep(len(part) / _DELTA_BYTES_PER_SECOND)
                 elif request.heartbeats:
-                    await context.write(encoder.heartbeat(sent))
+                    await context.write(encoder.heartbeat())
+
+    async def _has_nothing_older(self, revision: int) -> bool:
+        mirror = self._hub.mirror
+        await mirror.prove_current(revision)
+        return mirror.view.current.status == "live" or mirror.applied_revision > revision
 
     async def explain(self, request: pb.ExplainRequest, _: Context) -> bytes:
-        snapshot = self._hub.view.current
+        snapshot = self._hub.mirror.view.current
         verdict = find(snapshot, request.worker)
         encoded, group = entry_update(verdict), group_of(snapshot.groups, verdict)
         explanation = pb.Explanation(

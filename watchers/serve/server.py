@@ -12,6 +12,7 @@ from rollbook.discovery._support.tasks import background
 from rollbook.discovery.etcd import Settings
 
 from .access import Access
+from .admission import Admission
 from .grpc_app import GrpcApp
 from .http_app import http_app
 from .hub import Hub
@@ -34,11 +35,14 @@ async def serve(
     for address in filter(None, (grpc, http)):
         access.check_address(address)
     async with open_services() as services, background() as tasks, AsyncExitStack() as servers:
-        hub = Hub(services, max_subscribers)
-        app = GrpcApp(hub, access)
+        hub, admission = Hub(settings, services), Admission(max_subscribers, has_http=bool(http))
+        app = GrpcApp(hub, access, admission.grpc)
         tasks.start_soon(app.report_health)
         grpc = await servers.enter_async_context(serving_grpc(app.server, grpc, access.for_grpc()))
         if http:
-            http = await servers.enter_async_context(serving_http(http_app(hub, access), http, access.for_http()))
-        tasks.start_soon(hub.run, settings)
+            site = serving_http(
+                http_app(hub, access, admission), http, access.for_http(), admission.http.max_connections
+            )
+            http = await servers.enter_async_context(site)
+        tasks.start_soon(hub.run)
         yield Serving(grpc, http)

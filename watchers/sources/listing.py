@@ -1,4 +1,4 @@
-"""One fresh snapshot, for decisions that must not rest on a watch that may be a moment behind."""
+"""Reading a scope of etcd into a join."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,25 +10,38 @@ from rollbook.discovery.etcd.ops import Span
 from rollbook.discovery.etcd.scan import scan
 from rollbook.discovery.format.keys import KINDS, Keyspace, Scope
 
+from ..fleet.entries import Entry
 from ..fleet.snapshot import Snapshot
 from ..join.join import Join
-from .publisher import Publisher
+
+PER_TURN = 500
+"""Entries that are judged between two turns of the event loop."""
+
+Inspector = Callable[[bytes, pb.KeyValue], None]
 
 
-async def list_once(
-    link: Link, keys: Keyspace, scope: Scope, inspect: Callable[[pb.KeyValue], None] | None = None
-) -> Snapshot:
-    join, view = Join(keys), Publisher()
+def spans_of(keys: Keyspace, scope: Scope) -> list[Span]:
+    return [Span(*keys.span(kind, scope)) for kind in KINDS]
+
+
+async def read_join(link: Link, keys: Keyspace, scope: Scope, inspect: Inspector) -> tuple[Join, int]:
+    """A join that has been given every key of the scope, and the revision. `inspect` sees each key too."""
+    join = Join(keys)
 
     def consume(kvs: Sequence[pb.KeyValue]) -> None:
         for kv in kvs:
-            join.set(kv.key, kv.value)
-            if inspect:
-                inspect(kv)
+            key = kv.key
+            join.set(key, kv.value)
+            inspect(key, kv)
 
-    revision = await scan(link, [Span(*keys.span(kind, scope)) for kind in KINDS], consume)
+    return join, await scan(link, spans_of(keys, scope), consume)
+
+
+async def list_once(link: Link, keys: Keyspace, scope: Scope, inspect: Inspector = lambda key, kv: None) -> Snapshot:
+    """One fresh snapshot, for decisions that must not rest on a watch that may be a moment behind."""
+    join, revision = await read_join(link, keys, scope, inspect)
+    entries: dict[str, Entry | None] = {}
     while not join.settled:
-        view.stage(join.settle(500))
+        entries |= join.settle(PER_TURN)
         await checkpoint()
-    view.publish(revision)
-    return view.current
+    return Snapshot._of(revision, filter(None, entries.values()))

@@ -1,10 +1,10 @@
-"""One scope of etcd, kept joined: it lists, applies the reflector's events, and audits the result."""
+"""One scope of etcd, kept joined."""
 
+import asyncio
 import random
 import time
 from collections import deque
-from collections.abc import Sequence
-from contextlib import closing
+from enum import Enum, auto
 
 import anyio
 from anyio.lowlevel import checkpoint
@@ -13,21 +13,18 @@ from rollbook.discovery._support.telemetry import log, meter, tracer
 from rollbook.discovery.errors import Compacted, EtcdError
 from rollbook.discovery.etcd import Etcd, Link
 from rollbook.discovery.etcd import etcd_pb2 as pb
-from rollbook.discovery.etcd.ops import Span
 from rollbook.discovery.etcd.scan import scan
-from rollbook.discovery.format.keys import KINDS, Scope
+from rollbook.discovery.format.keys import Scope, format_scope
 from rollbook.discovery.registrar.worker_keys import keyspace
 
 from ..join.join import Join
-from ..monitoring.gauges import gauged
-from . import wipe_grace
-from .publisher import Publisher
-from .reflector import HEARTBEAT, Reflector
+from .listing import PER_TURN, read_join, spans_of
+from .reflector import Reflector
+from .replica import Replica
+from .wipe_grace import History
 
-AUDIT_SECONDS = 60.0
 # A large scope is audited less often, so that a watcher's load on etcd has a bound.
 _AUDITED_KEYS_PER_SECOND = 200
-_PER_TURN = 500
 
 _lists = meter.create_counter("rollbook.watch.lists", "{list}", "Lists of a scope, by cause")
 
@@ -35,141 +32,153 @@ Ledger = dict[int, int]
 """The revision of each key, by the key's hash, which takes a third of the key's memory."""
 
 
-class Mirror:
+class Phase(Enum):
+    CUT_OFF = auto()
+    """There is no watch. The last view stands, as stale."""
+    LISTING = auto()
+    """The watch is open, and its events wait in the backlog until the list is in."""
+    FOLLOWING = auto()
+    """Events are applied as they come."""
+
+
+class Mirror(Replica):
+    """Lists a scope whenever the reflector's watch opens, and then applies that watch's events.
+
+    Each snapshot is the join of the scope's keys at its revision. The mirror lists again when an audit finds
+    that etcd has lost an event, or when a caller needs proof of a revision that no event has shown.
+    """
+
     def __init__(self, etcd: Etcd, scope: Scope) -> None:
-        self.view = Publisher()
+        super().__init__(etcd.timing)
         self._etcd = etcd
         self._scope = scope
         self._keys = keyspace(etcd)
-        self._spans = [Span(*self._keys.span(kind, scope)) for kind in KINDS]
+        self._phase = Phase.CUT_OFF
         self._join = Join(self._keys)
         self._ledger: Ledger = {}
-        self._revision = 0
-        self._held_until = 0.0
-        self._backlog: deque[pb.Event] | None = deque()  # None while events are applied as they come.
+        self._backlog: deque[pb.Event] = deque()
+        self._list_wanted = asyncio.Event()
+
+    @property
+    def applied_revision(self) -> int:
+        return max(self._applied, self._reflector.revision) if self._phase is Phase.FOLLOWING else self._applied
+
+    async def prove_current(self, revision: int) -> None:
+        """Wait until etcd has confirmed the view anew, and it has applied `revision`; or until it is stale.
+
+        A view that is then live and short of the revision is from another history of etcd.
+        """
+
+        def is_stale() -> bool:
+            return self.view.current.status != "live"
+
+        asked = time.monotonic()
+        self._reflector.confirm_soon()
+        await self._progress.until(lambda: self._confirmed >= asked or is_stale())
+        if not is_stale() and self.applied_revision < revision <= self._reflector.head:
+            self._list_wanted.set()
+            await self._progress.until(lambda: self.applied_revision >= revision or is_stale())
 
     async def run(self) -> None:
         async with self._etcd.services.share(Reflector, self._etcd) as self._reflector:
-            with self._reflector.feeding(self._scope, self), gauged(".".join(self._scope), self.view):
-                with closing(self.view):
+            with self._reflector.feeding(self._scope, self), self._running(format_scope(self._scope)):
+                try:
                     await anyio.sleep_forever()
+                finally:
+                    self._enter(Phase.CUT_OFF)
 
     async def follow(self, link: Link) -> None:
-        cause = "reconnect" if self.view.synced else "start"
+        await self._list(link, "reconnect" if self.view.has_published else "start")
         while True:
-            await self._list(link, cause)
-            if self._join.held:
-                await anyio.sleep_until(self._held_until)
-                self._release()
-            while await self._passes_audit(link):
-                pass
-            log.warning("the view differs from etcd, which has lost an event or is lagging; listing again")
-            cause = "audit"
+            pause = max(self._timing.audit_interval, len(self._ledger) / _AUDITED_KEYS_PER_SECOND)
+            with anyio.move_on_after(pause * random.uniform(0.5, 1)):
+                await self._list_wanted.wait()
+            if self._list_wanted.is_set():
+                await self._list(link, "demand")
+            elif not await self._passes_audit(link):
+                log.warning("the view differs from etcd, which has lost an event or is lagging; listing again")
+                await self._list(link, "audit")
 
     def take(self, event: pb.Event) -> None:
-        if self._backlog is not None:
+        if self._phase is Phase.FOLLOWING:
+            _apply(event, self._applied, self._join, self._ledger)
+        elif self._phase is Phase.LISTING:
             self._backlog.append(event)
-        else:
-            _apply(event, self._revision, self._join, self._ledger)
 
     def commit(self, revision: int) -> None:
-        if self._backlog is None and revision > self._revision:
-            self._settle_and_publish(revision)
+        if self._phase is Phase.FOLLOWING and revision > self._applied:
+            self._applied = revision
+            while not self._join.settled:
+                self._stage(self._join.settle(PER_TURN))
+            self._publish(revision)
 
     def confirm(self, when: float) -> None:
-        if self._backlog is None:
-            self.view.upstream.confirmed_at = when
+        if self._phase is Phase.FOLLOWING:
+            super().confirm(when)
+            self._review()
 
     def interrupt(self, error: EtcdError) -> None:
-        self._backlog = deque()
-        self.view.interrupt(error)
+        self._enter(Phase.CUT_OFF)
+        self._interrupt(error)
+        self._give_up_waiting(error)
+
+    def _enter(self, phase: Phase) -> None:
+        self._applied, self._phase = self.applied_revision, phase
+        self._backlog.clear()
 
     async def _list(self, link: Link, cause: str) -> None:
-        backlog = self._backlog = deque()
+        self._enter(Phase.LISTING)
         _lists.add(1, {"cause": cause})
         async with self._reflector.list_slots:
-            with tracer.start_as_current_span("rollbook.list", attributes={"scope": ".".join(self._scope)}):
-                asked = time.time()
-                join, ledger, revision = await self._read(link)
-        join.succeed(self._join)
-        join.hold(self._join, await self._missing(join, ledger, revision, link_is_new=cause == "reconnect"))
-        self._held_until = wipe_grace.hold_deadline(self._held_until, self._join.held.keys(), join.held.keys())
-        await self._catch_up(join, ledger, revision, backlog)
-        self.confirm(asked)
-
-    async def _read(self, link: Link) -> tuple[Join, Ledger, int]:
-        def consume(kvs: Sequence[pb.KeyValue]) -> None:
-            for kv in kvs:
-                key = kv.key
-                ledger[hash(key)] = kv.mod_revision
-                join.set(key, kv.value)
-
-        while True:
-            join, ledger = Join(self._keys), Ledger()
-            try:
-                return join, ledger, await scan(link, self._spans, consume)
-            except Compacted:
-                continue
-
-    async def _missing(self, join: Join, ledger: Ledger, revision: int, link_is_new: bool) -> list[str]:
-        """The workers to keep though the list lacks them, because etcd seems to have lost its data."""
-        known = self.view.current
-        missing = []
-        for count, name in enumerate(known.workers, 1):
-            if join.lacks(name):
-                missing.append(name)
-            if count % (4 * _PER_TURN) == 0:
-                await checkpoint()
-        if not missing and not known.groups:
-            return []
-        # Within one history the revision never falls, and an old key is never news.
-        rewritten = revision < self._revision or any(
-            written <= self._revision and self._ledger.get(key) != written for key, written in ledger.items()
-        )
-        lost = link_is_new and (rewritten or wipe_grace.looks_wiped(len(missing), len(known.workers)))
-        headless = (name for group in known.groups.values() if group.ready for name in group.members)
-        candidates = {*missing, *filter(join.lacks, headless)}
-        return [name for name in candidates if lost or name in self._join.held]
-
-    def _release(self) -> None:
-        """Drop the workers that have not returned."""
-        self._join.release()
-        self._settle_and_publish(self._revision)
-
-    async def _catch_up(self, join: Join, ledger: Ledger, listed: int, backlog: deque[pb.Event]) -> None:
-        """Settle the join in short turns, take in the events that came meanwhile, and publish once."""
-        revision = listed
+            with tracer.start_as_current_span("rollbook.list", attributes={"scope": format_scope(self._scope)}):
+                self._list_wanted.clear()
+                asked = time.monotonic()
+                join, ledger, listed = await self._read(link)
+        history = self._history_of(ledger, listed) if cause == "reconnect" else "same"
+        await checkpoint()
+        self._begin_list()
+        revision, backlog = listed, self._backlog
         while backlog or not join.settled:
             await checkpoint()
-            for _ in range(min(len(backlog), _PER_TURN)):
+            for _ in range(min(len(backlog), PER_TURN)):
                 revision = max(revision, backlog[0].kv.mod_revision)
                 _apply(backlog.popleft(), listed, join, ledger)
             if not backlog:
-                self.view.stage(join.settle(_PER_TURN))
-        self._join, self._ledger, self._backlog = join, ledger, None
-        self._settle_and_publish(revision)
+                self._stage(join.settle(PER_TURN))
+        self._join, self._ledger, self.lost = join, ledger, join.lost
+        self._applied, self._phase = revision, Phase.FOLLOWING
+        super().confirm(max(asked, self._reflector.confirmed))
+        self._publish(revision, history)
 
-    def _settle_and_publish(self, revision: int) -> None:
-        while not self._join.settled:
-            self.view.stage(self._join.settle(_PER_TURN))
-        self._revision = revision
-        self.view.upstream.signed_off = self._join.signed_off
-        self.view.publish(revision)
-        self._join.signed_off.clear()
+    async def _read(self, link: Link) -> tuple[Join, Ledger, int]:
+        def enter(key: bytes, kv: pb.KeyValue) -> None:
+            ledger[hash(key)] = kv.mod_revision
+
+        while True:
+            ledger = Ledger()
+            try:
+                join, revision = await read_join(link, self._keys, self._scope, enter)
+            except Compacted:
+                continue
+            return join, ledger, revision
+
+    def _history_of(self, ledger: Ledger, revision: int) -> History:
+        """Within one history the revision never falls, and an old key is never news."""
+        applied, known = self._applied, self._ledger
+        is_news = (written <= applied and known.get(key) != written for key, written in ledger.items())
+        return "new" if revision < applied or any(is_news) else "unknown"
 
     async def _passes_audit(self, link: Link) -> bool:
         """Compare keys and revisions, without values. Some etcd versions lose watch events."""
-        pause = max(AUDIT_SECONDS, len(self._ledger) / _AUDITED_KEYS_PER_SECOND)
-        await anyio.sleep(pause * random.uniform(0.5, 1))
-        head = await link.revision(self._spans[0].start)
-        await anyio.sleep(min(pause, HEARTBEAT))  # Time for the events up to the head to arrive.
+        asked = time.monotonic()
+        await self._progress.until(lambda: self._confirmed >= asked)  # So the events up to the head have arrived.
         believed, stored = self._ledger.copy(), Ledger()
         try:
             await scan(
                 link,
-                self._spans,
+                spans_of(self._keys, self._scope),
                 lambda kvs: stored.update((hash(kv.key), kv.mod_revision) for kv in kvs),
-                revision=max(head, self._revision),
+                revision=max(self._reflector.head, self.applied_revision),
                 keys_only=True,
             )
         except Compacted:

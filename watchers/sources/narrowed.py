@@ -1,6 +1,6 @@
 """Views of only the workers that a scope and a selector match, routable or not, and of their groups."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
 
@@ -9,14 +9,15 @@ import anyio
 from rollbook.discovery._support.services import Services
 from rollbook.discovery.format.keys import Scope, scopes_of
 
-from ..fleet.entries import Entry, Verdict, as_worker, group_name
+from ..fleet.entries import Entry, Verdict, as_worker, group_name_of
 from ..fleet.index import matching
 from ..fleet.selector import Facet, Selector, facets
 from ..fleet.snapshot import Snapshot
 from .publisher import Publisher
 
 Concern = Facet | tuple[Scope]
-"""Something that every worker of a narrowed view has: its first required facet, or else its scope."""
+"""What a narrowed view is told of: the first facet that it requires, or else its scope; and its groups."""
+_FEW = 2
 
 
 @asynccontextmanager
@@ -37,27 +38,42 @@ class Dispatcher:
     def __init__(self, parent: Publisher) -> None:
         self.parent = parent
         self.seen = parent.current
-        self.followers: dict[Concern, set[Narrowed]] = {}
+        self.all: set[Narrowed] = set()
+        self._followers: dict[Concern, set[Narrowed]] = {}
 
     async def run(self) -> None:
         with self.parent.listening(self.dispatch):
             self.dispatch(self.parent.current)
             await anyio.sleep_forever()
 
+    def attach(self, concern: Concern, follower: "Narrowed") -> None:
+        self._followers.setdefault(concern, set()).add(follower)
+
+    def detach(self, concern: Concern, follower: "Narrowed") -> None:
+        self._followers[concern].remove(follower)
+        if not self._followers[concern]:
+            del self._followers[concern]
+
     def dispatch(self, snapshot: Snapshot) -> None:
         older, self.seen = self.seen, snapshot
-        changes = snapshot.changes_since(older)
+        changes, followers = snapshot.changes_since(older), self._followers
+        names = changes.entries().keys() - changes.groups.keys()
         due: defaultdict[Narrowed, set[str]] = defaultdict(set)
-        if snapshot.status != older.status:
-            due.update((each, set()) for followers in self.followers.values() for each in followers)
-        for name in changes.entries():
-            for side in (older, snapshot):
-                for member in side.groups[name].members if name in side.groups else (name,):
-                    for concern in _concerns(side.get(member)):
-                        for follower in self.followers.get(concern, ()):
-                            due[follower].add(name)
-        for follower, names in due.items():
-            follower.follow(snapshot, names - changes.groups.keys(), names & changes.groups.keys())
+        # For a few followers, looking at a worker costs less than finding out whom it concerns.
+        if len(self.all) <= _FEW:
+            due.update((each, names) for each in self.all)
+        else:
+            if (snapshot.status, snapshot.error) != (older.status, older.error):
+                due.update((each, set()) for each in self.all)
+            for name in names:
+                for concern in (*_concerns(older.get(name)), *_concerns(snapshot.get(name))):
+                    for follower in followers.get(concern, ()):
+                        due[follower].add(name)
+            for name in changes.groups:
+                for follower in followers.get(("group", name), ()):
+                    due.setdefault(follower, set())
+        for follower, some in due.items():
+            follower.follow(snapshot, some, changes.groups)
 
 
 def _concerns(verdict: Verdict | None) -> Iterator[Concern]:
@@ -68,12 +84,16 @@ def _concerns(verdict: Verdict | None) -> Iterator[Concern]:
 
 
 class Narrowed:
+    """The parent's matching workers, at the parent's revisions, and each group that has one of them."""
+
     def __init__(self, dispatcher: Dispatcher, scope: Scope, selector: Selector) -> None:
         self.view = Publisher(dispatcher.parent.upstream)
-        self._followers = dispatcher.followers
+        self._dispatcher = dispatcher
         self._scope, self._selector = scope, selector
         self._concern: Concern = selector.required[0] if selector.required else (scope,)
-        self._followers.setdefault(self._concern, set()).add(self)
+        self._members = Counter[str]()  # How many matching workers each group has.
+        dispatcher.all.add(self)
+        dispatcher.attach(self._concern, self)
         snapshot = dispatcher.seen
         self.follow(snapshot, [*matching(snapshot, selector), *snapshot.excluded], ())
 
@@ -81,31 +101,40 @@ class Narrowed:
         try:
             await anyio.sleep_forever()
         finally:
-            self.view.close()
-            self._followers[self._concern].remove(self)
-            if not self._followers[self._concern]:
-                del self._followers[self._concern]
+            self.view.set_status("closed")
+            self._dispatcher.all.remove(self)
+            for concern in (self._concern, *(("group", name) for name in self._members)):
+                self._dispatcher.detach(concern, self)
 
     def follow(self, snapshot: Snapshot, changed: Iterable[str], changed_groups: Iterable[str]) -> None:
         entries: dict[str, Entry | None] = {}
-        groups = set(changed_groups)
+        current, joined = self.view.current, Counter[str]()
         for name in changed:
-            verdict = snapshot.get(name)
-            if self._matches(verdict):
-                entries[name] = verdict
-            elif self.view.current.get(name):
-                entries[name] = None
-            else:
-                continue
-            if verdict and verdict.lifecycle and verdict.lifecycle.group:
-                groups.add(group_name(name, verdict.lifecycle.group))
-        for name in groups:
-            group = snapshot.groups.get(name)
-            wanted = group and any(self._matches(snapshot.get(member)) for member in group.members)
-            entries[name] = group if wanted else None
-        if entries or snapshot.status != self.view.current.status or not self.view.synced:
+            old, new = current.get(name), snapshot.get(name)
+            if not self._matches(new):
+                new = None
+            if old or new:
+                entries[name] = new
+                joined[group_name_of(old)] -= 1
+                joined[group_name_of(new)] += 1
+        for name in {*joined, *filter(self._members.__contains__, changed_groups)} - {""}:
+            entries[name] = snapshot.groups.get(name) if self._count_members(name, joined[name]) else None
+        if (
+            entries
+            or (snapshot.status, snapshot.error) != (current.status, current.error)
+            or not self.view.has_published
+        ):
             self.view.stage(entries)
             self.view.publish(snapshot.revision, snapshot.status, snapshot.error)
+
+    def _count_members(self, group: str, joined: int) -> int:
+        if group not in self._members:
+            self._dispatcher.attach(("group", group), self)
+        count = self._members[group] = self._members[group] + joined
+        if not count:
+            del self._members[group]
+            self._dispatcher.detach(("group", group), self)
+        return count
 
     def _matches(self, verdict: Verdict | None) -> bool:
         if verdict is None or (self._scope and self._scope not in scopes_of(verdict.name)):

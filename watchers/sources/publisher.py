@@ -1,41 +1,50 @@
-"""A line of snapshots. Entries are staged, then published whole, and only a change wakes a listener."""
+"""Turning changed entries into a line of snapshots."""
 
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
-import anyio
 from msgspec.structs import replace
 from rpds import HashTrieMap
 
-from rollbook.discovery._support.latest import Latest
-from rollbook.discovery.errors import AccessDenied, Closed, InvalidInput, RollbookError
-
-from ..fleet.entries import Entry, Exclusion, Group, Worker
+from ..fleet.entries import KINDS, Entry
 from ..fleet.snapshot import EntryMap, Journal, Snapshot, Status
 
 
-@dataclass
-class Upstream:
-    """What is known of where a view comes from. A narrowed view shares its parent's."""
+class Upstream(Protocol):
+    """What is known of where the snapshots come from. These move without waking anyone."""
 
-    confirmed_at: float = 0.0
-    signed_off: Set[str] = frozenset()
-    """While listeners run: the workers that have just removed themselves."""
-    progress: Latest[RollbookError | None] = field(default_factory=lambda: Latest(None))
-    """Set on each failure, and on the first snapshot."""
+    @property
+    def applied_revision(self) -> int:
+        """Every change up to this revision is in the current snapshot, also those that changed nothing in it."""
+
+    @property
+    def confirmed_at(self) -> float:
+        """When etcd last proved the snapshot current, as `time.time()` counts."""
+
+    @property
+    def unconfirmed_for(self) -> float:
+        """The seconds since then, by a clock that can't be set."""
+
+    @property
+    def lost(self) -> Container[str]:
+        """Workers whose leases ended lately, without their signing off."""
 
 
 class Publisher:
-    def __init__(self, upstream: Upstream | None = None) -> None:
-        self.upstream = upstream or Upstream()
-        self.synced = False
+    """One line of snapshots.
+
+    Entries are staged, in as many steps as suit the caller, and then published whole. Listeners hear of each
+    snapshot, and there is a new one only when an entry or the status differs from the last.
+    """
+
+    def __init__(self, upstream: Upstream) -> None:
+        self.upstream = upstream
+        self.has_published = False
         self._journal = Journal()
-        self.current = Snapshot(0, "stale", EntryMap(), EntryMap(), EntryMap(), "not synced yet", self._journal, 0)
+        self.current = self._snapshot(0, "stale", "not synced yet", [HashTrieMap() for _ in KINDS])
         self._listeners: dict[Callable[[Snapshot], None], None] = {}
-        self._changed: list[str] = []
-        self._discard_staged()
+        self.discard_staged()
 
     @contextmanager
     def listening(self, listener: Callable[[Snapshot], None]) -> Iterator[None]:
@@ -46,18 +55,10 @@ class Publisher:
         finally:
             del self._listeners[listener]
 
-    async def until_synced(self, timeout: float) -> None:
-        """A list that is under way may take longer than `timeout`; failures may not."""
-        progress = self.upstream.progress
-        with anyio.move_on_after(timeout):
-            await progress.until(lambda error: self.synced or isinstance(error, AccessDenied | InvalidInput | Closed))
-        error = await progress.until(lambda error: self.synced or error)
-        if error and not self.synced:
-            raise type(error)(str(error))
-
     def stage(self, entries: Mapping[str, Entry | None]) -> None:
+        """None removes the name."""
         puts: dict[type, dict[str, Any]] = {}
-        tries, changed = self._staged, self._changed
+        tries, replaced = self._staged, self._replaced
         for name, new in entries.items():
             old = None
             for kind, trie in tries.items():
@@ -66,52 +67,39 @@ class Publisher:
                     if kind is not type(new):
                         tries[kind] = trie.remove(name)
                     break
-            if new != old:
-                changed.append(name)
+            if replaced.setdefault(name, old) == new:
+                del replaced[name]
             # An equal entry is stored too, so that the records of an earlier list can be freed.
             if new is not None:
                 puts.setdefault(type(new), {})[name] = new
         for kind, some in puts.items():
             tries[kind] = tries[kind].update(some) if len(some) > 1 else tries[kind].insert(*some.popitem())
 
+    def discard_staged(self) -> None:
+        self._replaced: dict[str, Entry | None] = {}  # What is published, where the staged entry differs.
+        self._staged: dict[type, HashTrieMap[str, Any]] = dict(zip(KINDS, self.current._tries(), strict=True))
+
     def publish(self, revision: int, status: Status = "live", error: str = "") -> None:
-        current = self.current
-        if self.synced and not self._changed and (status, error) == (current.status, current.error):
-            return
-        workers, excluded, groups = self._staged.values()
-        if self.synced:
-            self._journal.record(self._changed, len(workers) + len(excluded))
+        current, tries = self.current, list(self._staged.values())
+        if not self.has_published:
+            self.has_published, self._journal = True, Journal()
+        elif self._replaced or (status, error) != (current.status, current.error):
+            self._journal.record(self._replaced, sum(map(len, tries)))
         else:
-            self._journal = Journal()
-        self._changed = []
-        rolls = EntryMap(workers), EntryMap(excluded), EntryMap(groups)
-        self._announce(Snapshot(revision, status, *rolls, error, self._journal, self._journal.end))
-        if not self.synced:
-            self.synced = True
-            self.upstream.progress.set(None)
+            return
+        self._replaced = {}
+        self._announce(self._snapshot(revision, status, error, tries))
 
-    def interrupt(self, error: RollbookError) -> None:
-        """Keep the last snapshot, as stale."""
-        self._discard_staged()
-        self.upstream.progress.set(error)
-        if self.synced and self.current.status == "live":
-            self._announce(replace(self.current, status="stale", error=str(error)))
+    def set_status(self, status: Status, error: str = "") -> None:
+        """The last snapshot again, with another status. What is staged stays so."""
+        if status != self.current.status:
+            self._announce(replace(self.current, status=status, error=error))
 
-    def close(self) -> None:
-        """For readers that outlive the connection."""
-        self.upstream.progress.set(Closed("the connection is closed"))
-        self._announce(replace(self.current, status="closed"))
+    def _snapshot(self, revision: int, status: Status, error: str, tries: "list[HashTrieMap[str, Any]]") -> Snapshot:
+        sections: Any = map(EntryMap, tries)
+        return Snapshot(revision, status, error, self._journal, self._journal.end, *sections)
 
     def _announce(self, snapshot: Snapshot) -> None:
         self.current = snapshot
         for listener in self._listeners:
             listener(snapshot)
-
-    def _discard_staged(self) -> None:
-        current = self.current
-        self._changed = []
-        self._staged: dict[type, HashTrieMap[str, Any]] = {
-            Worker: current.workers.trie,
-            Exclusion: current.excluded.trie,
-            Group: current.groups.trie,
-        }

@@ -1,9 +1,7 @@
-"""The one etcd watch of a connection, shared by every scope that is followed on it.
+"""The one etcd watch of a connection."""
 
-Each time the watch opens, every follower lists its scope. Nothing is resumed, so a compaction, a wipe
-and a restore are all the same case as a first start.
-"""
-
+import asyncio
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +11,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from rollbook.discovery._support.tasks import background
-from rollbook.discovery.errors import EtcdError
+from rollbook.discovery.errors import EtcdError, Unreachable
 from rollbook.discovery.etcd import Etcd, Link
 from rollbook.discovery.etcd import etcd_pb2 as pb
 from rollbook.discovery.etcd.ops import Span
@@ -21,9 +19,9 @@ from rollbook.discovery.etcd.watching import follow
 from rollbook.discovery.format.keys import Scope
 from rollbook.discovery.registrar.worker_keys import keyspace
 
-# With the ping's time-out, a frozen link is noticed within 4 s.
-HEARTBEAT = 1.5
 _LISTS_AT_ONCE = 8
+# Between two looks at a backlog that is draining.
+_PAUSE = 0.05
 
 
 class Follower(Protocol):
@@ -35,13 +33,25 @@ class Follower(Protocol):
     def commit(self, revision: int) -> None:
         """All events up to this revision have been taken."""
 
-    def confirm(self, when: float) -> None: ...
+    def confirm(self, when: float) -> None:
+        """All events up to this time of the monotonic clock have been taken."""
 
     def interrupt(self, error: EtcdError) -> None: ...
 
 
 class Reflector:
+    """Hands the events of one watch to every scope that is followed, and proves that they are current.
+
+    Each time the watch opens, every follower lists its scope. Nothing is resumed, so a compaction, a wipe
+    and a restore are all the same case as a first start.
+    """
+
     def __init__(self, etcd: Etcd) -> None:
+        self.revision = 0
+        """Of the last event on the present watch."""
+        self.head, self.confirmed = 0, -math.inf
+        """etcd's revision at the last confirmation, and the monotonic time of that."""
+        self._confirmation_wanted = asyncio.Event()
         self.list_slots = anyio.Semaphore(_LISTS_AT_ONCE)
         self._etcd = etcd
         self._keys = keyspace(etcd)
@@ -65,6 +75,9 @@ class Reflector:
             if following := self._following.pop(follower, None):
                 following.cancel()
 
+    def confirm_soon(self) -> None:
+        self._confirmation_wanted.set()
+
     async def run(self) -> None:
         await self._etcd.sustain(self._watch, self._interrupt)
 
@@ -85,7 +98,8 @@ class Reflector:
             tasks.start_soon(run, follower, self._following[follower])
 
         self._start, self._error = start, None
-        tasks.start_soon(self._prove_alive, link)
+        self.revision = self.head = 0
+        tasks.start_soon(self._keep_confirming, link)
         for follower in self._followers.values():
             start(follower)
 
@@ -96,17 +110,32 @@ class Reflector:
                 if follower := self._followers.get(scope):
                     follower.take(event)
                     touched.add(follower)
+        self.revision = events[-1].kv.mod_revision
         for follower in touched:
-            follower.commit(events[-1].kv.mod_revision)
+            follower.commit(self.revision)
 
-    async def _prove_alive(self, link: Link) -> None:
-        """Progress replies prove nothing: they can overtake events, and need no quorum."""
+    async def _keep_confirming(self, link: Link) -> None:
+        """By a linearizable read. Progress replies prove nothing: they can overtake events, and need no quorum."""
         while True:
-            await anyio.sleep(HEARTBEAT)
-            asked = time.time()
-            await link.ping()
+            with anyio.move_on_after(self._etcd.timing.heartbeat):
+                await self._confirmation_wanted.wait()
+            self._confirmation_wanted.clear()
+            asked, known = time.monotonic(), max(self.head, self.revision)
+            head = await link.revision(self._keys.everything[0])
+            if head < known:  # Behind a proxy, etcd can be wiped while the watch stays open.
+                raise Unreachable(f"etcd at {link.address} has gone back from revision {known} to {head}")
+            await self._wait_out_the_backlog(link, head)
+            self.head, self.confirmed = head, asked
             for follower in self._followers.values():
                 follower.confirm(asked)
+
+    async def _wait_out_the_backlog(self, link: Link, head: int) -> None:
+        """Until the events reach the head. It may be another key's, so a round trip with no event will also do."""
+        while (seen := self.revision) < head != self.head:
+            await link.ping()
+            if self.revision == seen:
+                return
+            await anyio.sleep(_PAUSE)
 
     def _interrupt(self, error: EtcdError) -> None:
         self._error = error

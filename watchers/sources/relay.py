@@ -1,142 +1,94 @@
 """Watching through `rollbook serve`, for frontends that have no way to etcd."""
 
-import itertools
+import asyncio
 import os
-import random
-import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-import anyio
 import grpc
-from msgspec.structs import replace
 
-from rollbook.discovery._support.addresses import parse_address
-from rollbook.discovery._support.backoff import Backoff
-from rollbook.discovery._support.rpc import Home, guarded, let_cancellations_land, open_channel
+from rollbook.discovery._support.addresses import asks_for_tls, parse_address
+from rollbook.discovery._support.resolving import Server
+from rollbook.discovery._support.rpc import Home, guarded, let_cancellations_land
 from rollbook.discovery._support.secrets import bearer, pem_from_env, secret_from_env
 from rollbook.discovery._support.services import Services, open_services
+from rollbook.discovery._support.timing import DEFAULT_TIMING, Timing
 from rollbook.discovery.errors import AccessDenied, Closed, InvalidInput, RollbookError, Unreachable
 from rollbook.discovery.format.keys import Scope
 
 from ..fleet.selector import Selector
 from ..wire import SERVICE
 from ..wire import discovery_pb2 as pb
-from ..wire.messages import selector_message
-from ..wire.updates import read_entries
-from . import wipe_grace
 from .publisher import Publisher
+from .subscription import Subscription
 
 DEFAULT_PORT = 7380
-# The server speaks at least every 1.5 s.
-_LONGEST_SILENCE = 4.0
 
 
-@dataclass(eq=False)
 class Relay:
-    """What `connect_relay` gives. Pass it to `watch`."""
+    """What `connect_relay` gives. Pass it to `watch`. Watches of one scope and selector share a stream."""
 
-    addresses: tuple[str, ...]
-    timeout: float
-    services: Services
-    tls: grpc.ChannelCredentials | None = field(repr=False)
-    metadata: tuple[tuple[str, str], ...] = field(repr=False)
-    home: Home = field(default_factory=Home, repr=False)
-    closed: bool = False
+    def __init__(
+        self,
+        addresses: Sequence[str],
+        tls: grpc.ChannelCredentials | None,
+        token: str | None,
+        timeout: float,
+        timing: Timing,
+        services: Services,
+    ) -> None:
+        self.addresses = tuple(addresses)
+        self.home = Home()
+        self._tls, self._metadata = tls, tuple(bearer(token).items())
+        self._timeout, self._timing, self._services = timeout, timing, services
+        self._closed = False
+
+    def __repr__(self) -> str:
+        return f"<Relay {','.join(self.addresses)}>"
 
     def check(self) -> None:
         self.home.check()
-        if self.closed:
+        if self._closed:
             raise Closed("the connection to the relay is closed")
 
     @asynccontextmanager
-    async def view(self, scope: Scope, where: Selector) -> AsyncIterator[Publisher]:
-        async with self.services.share(_Subscription, self, scope, where) as subscription:
-            await subscription.view.until_synced(self.timeout)
+    async def open_view(self, scope: Scope, where: Selector) -> AsyncIterator[Publisher]:
+        shared = self._services.share(Subscription, self.addresses, self._updates, self._timing, scope, where)
+        async with shared as subscription:
+            await subscription.until_usable(self._timeout)
             yield subscription.view
 
-
-class _Subscription:
-    def __init__(self, relay: Relay, scope: Scope, where: Selector) -> None:
-        self.view = Publisher()
-        self._relay = relay
-        self._narrows = where.narrows
-        self._request = pb.WatchRequest(scope=".".join(scope), selector=selector_message(where), heartbeats=True)
-        self._unseen: set[str] | None = None  # While a snapshot arrives: what it has not named yet.
-        self._held: set[str] = set()
-        self._held_until = 0.0
-
-    async def run(self) -> None:
-        with closing(self.view):
-            await self._follow_each_in_turn()
-
-    async def _follow_each_in_turn(self) -> None:
-        backoff = Backoff()
-        for address in itertools.cycle(random.sample(self._relay.addresses, len(self._relay.addresses))):
-            try:
-                await self._follow(address, backoff)
-            except grpc.aio.AioRpcError as error:
-                self.view.interrupt(_interpret(address, error))
-            except RollbookError as error:
-                self.view.interrupt(error)
-            await backoff.pause()
-
-    async def _follow(self, address: str, backoff: Backoff) -> None:
-        self._unseen = None
-        channel = open_channel(address, self._relay.tls)
+    async def _updates(self, server: Server, request: pb.WatchRequest) -> AsyncGenerator[pb.Update, None]:
+        """One `Watch` call, on a connection of its own. It ends only by an error."""
+        channel = server.open_channel(self._tls)
         call: grpc.aio.UnaryStreamCall[Any, Any] = channel.unary_stream(
             f"/{SERVICE}/Watch", pb.WatchRequest.SerializeToString, pb.Update.FromString
-        )(self._request, metadata=self._relay.metadata)
+        )(request, metadata=self._metadata)
+        loop, silence = asyncio.get_running_loop(), self._timing.longest_silence
+        heard_at = loop.time()
+        timer: asyncio.TimerHandle
+
+        def end_if_silent() -> None:
+            nonlocal timer
+            if (left := heard_at + silence - loop.time()) > 0:
+                timer = loop.call_later(left, end_if_silent)
+            else:
+                call.cancel()
+
+        timer = loop.call_later(silence, end_if_silent)
         try:
-            with anyio.move_on_after(_LONGEST_SILENCE) as silence:
-                while (update := await guarded(call.read())) is not grpc.aio.EOF:
-                    silence.deadline = anyio.current_time() + _LONGEST_SILENCE
-                    assert isinstance(update, pb.Update)
-                    if update.status == pb.LIVE:
-                        backoff.reset()
-                    elif self.view.synced and len(self._relay.addresses) > 1:
-                        raise Unreachable(f"the relay at {address} is stale: {update.error}")
-                    self._apply(update)
-            raise Unreachable(f"the relay at {address} stopped answering")
+            with suppress(Unreachable):
+                while isinstance(update := await guarded(call.read()), pb.Update):
+                    heard_at = loop.time()
+                    yield update
+            raise Unreachable(f"the relay at {server} stopped answering")
+        except grpc.aio.AioRpcError as error:
+            raise _interpret(str(server), error) from None
         finally:
+            timer.cancel()
             call.cancel()
             await channel.close()
-
-    def _apply(self, update: pb.Update) -> None:
-        current = self.view.current
-        entries = read_entries(update)
-        self._held.difference_update(entries)
-        if update.snapshot:
-            if self._unseen is None:
-                self._unseen = {*current.workers, *current.excluded, *current.groups}
-            self._unseen.difference_update(entries)
-        self.view.stage(entries)
-        if update.more:
-            return
-        if self._unseen is not None:
-            self._drop_or_hold(self._unseen, update.revision)
-            self._unseen = None
-        elif self._held and anyio.current_time() > self._held_until:
-            self.view.stage(dict.fromkeys(self._held))
-            self._held.clear()
-        self.view.upstream.confirmed_at = time.time() - update.confirmed_seconds_ago
-        self.view.publish(update.revision, "live" if update.status == pb.LIVE else "stale", update.error)
-
-    def _drop_or_hold(self, unseen: set[str], revision: int) -> None:
-        """A relay that started after etcd was wiped never knew the workers, so it can't hold them for us."""
-        known = self.view.current.workers
-        missing = {name for name in unseen if name in known}
-        # Under a selector, most may be missing only because they stopped matching.
-        lost = wipe_grace.looks_wiped(len(missing), len(known)) and (
-            not self._narrows or revision < self.view.current.revision
-        )
-        held = missing if lost else missing & self._held
-        self._held, self._held_until = held, wipe_grace.hold_deadline(self._held_until, self._held, held)
-        self.view.stage(
-            {name: replace(known[name], unconfirmed=True) if name in self._held else None for name in unseen}
-        )
 
 
 def _interpret(address: str, error: grpc.aio.AioRpcError) -> RollbookError:
@@ -154,7 +106,7 @@ def _interpret(address: str, error: grpc.aio.AioRpcError) -> RollbookError:
 
 @asynccontextmanager
 async def connect_relay(
-    addresses: str | None = None, *, token: str | None = None, timeout: float = 120
+    addresses: str | None = None, *, token: str | None = None, timeout: float = 120, timing: Timing = DEFAULT_TIMING
 ) -> AsyncIterator[Relay]:
     """Use one or several `rollbook serve` addresses, separated by commas, in place of etcd.
 
@@ -164,18 +116,13 @@ async def connect_relay(
     ca, key, cert = (pem_from_env(f"ROLLBOOK_TLS_{name}") for name in ("CA", "KEY", "CERT"))
     if (key is None) != (cert is None):
         raise InvalidInput("ROLLBOOK_TLS_CERT and ROLLBOOK_TLS_KEY go together; only one of them is set")
-    secure = ca or cert or any(each.startswith("https://") for each in listed)
-    metadata = tuple(bearer(token or secret_from_env("ROLLBOOK_TOKEN")).items())
+    secure = ca or cert or any(map(asks_for_tls, listed))
+    tls = grpc.ssl_channel_credentials(ca, key, cert) if secure else None
+    parsed = dict.fromkeys(parse_address(each, DEFAULT_PORT) for each in listed)
     async with open_services() as services:
-        relay = Relay(
-            tuple(parse_address(each, DEFAULT_PORT) for each in listed),
-            timeout,
-            services,
-            grpc.ssl_channel_credentials(ca, key, cert) if secure else None,
-            metadata,
-        )
+        relay = Relay(list(parsed), tls, token or secret_from_env("ROLLBOOK_TOKEN"), timeout, timing, services)
         try:
             yield relay
         finally:
-            relay.closed = True
+            relay._closed = True
             await let_cancellations_land()

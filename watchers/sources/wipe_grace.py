@@ -1,19 +1,140 @@
-"""When a new list may not be believed: an outage is not an empty fleet."""
+"""An outage is not an empty fleet: which workers to keep, and for how long, when a new list lacks them."""
 
-from collections.abc import Set
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
 
-import anyio
+from msgspec.structs import replace
 
-HOLD_SECONDS = 15.0
-# After a further outage, time for the workers to reconnect too.
-_AFTER_A_RELIST = 3.0
+from ..fleet.entries import Entry, Exclusion, Group, Verdict, Worker, as_worker, group_of, is_only_a_mark, state_of
+from ..fleet.snapshot import Snapshot
+
+History = Literal["same", "unknown", "new"]
+"""How a list relates to the one before: from the same history of etcd, from another, or there is no telling."""
+
+Entries = dict[str, Entry | None]
+
+# The part of the grace that workers get once more after a further outage, in which they couldn't return.
+_SECOND_CHANCE = 0.2
 
 
-def looks_wiped(missing: int, known: int) -> bool:
-    return 2 * missing > known
+@dataclass(eq=False)
+class _Hold:
+    """A worker, or a group with all its members, that is shown as it was."""
+
+    shown: dict[str, Entry]
+    deadline: float
+    actual: Entries = field(default_factory=dict)
+
+    def take(self, name: str, entry: Entry | None) -> Entry:
+        """Note what the name really stands for now, and give what to show in its place."""
+        was_back = not _is_absent(self.actual.get(name))
+        self.actual[name] = entry
+        if isinstance(shown := self.shown[name], Group):
+            if isinstance(entry, Group) and not _awaits_members(entry, shown):
+                self.deadline = -math.inf
+            return shown
+        if _is_absent(entry) and not was_back:
+            return replace(shown, unconfirmed=True)
+        if len(self.shown) > 1 and isinstance(entry, Exclusion) and entry.state == "waiting":
+            return replace((isinstance(shown, Worker) and as_worker(entry)) or shown, unconfirmed=True)
+        self.deadline = -math.inf
+        return shown
 
 
-def hold_deadline(deadline: float, held_before: Set[str], held_now: Set[str]) -> float:
-    """A link that keeps breaking doesn't start the wait again."""
-    now = anyio.current_time()
-    return max(deadline, now + _AFTER_A_RELIST) if held_now <= held_before else now + HOLD_SECONDS
+class WipeGrace:
+    """Keeps serving the workers that etcd seems to have lost, as `unconfirmed`, until they return or time is up.
+
+    It is told of each entry that a source finds, and `correct` gives the entries to publish in their place.
+    A worker's deadline is set when it is first shown as unconfirmed, here or by a relay. New lists don't start
+    it again, so a link that keeps breaking can't keep the dead. It does no I/O, and has only the given clock.
+    """
+
+    def __init__(self, seconds: float, clock: Callable[[], float]) -> None:
+        self.next_deadline = math.inf
+        self._seconds, self._clock = seconds, clock
+        self._holds: dict[str, _Hold] = {}
+        self._deadlines: dict[str, float] = {}
+        self._noted: Entries = {}
+        self._interrupted_at = math.inf
+        self._had_second_chance = False
+
+    def note(self, entries: Mapping[str, Entry | None]) -> None:
+        for name, entry in entries.items():
+            if type(entry) is not Worker or entry.unconfirmed or name in self._deadlines or name in self._noted:
+                self._noted[name] = entry
+
+    def interrupt(self) -> None:
+        """The source is cut off. What was noted won't be published, and a list comes next."""
+        self._noted = {}
+        self._interrupted_at = min(self._interrupted_at, self._clock())
+
+    def correct(self, shown: Snapshot, listed: History | None = None) -> Entries:
+        """For what was noted lately. With `listed`, that is a whole list, with None for what it lacks."""
+        if not (self._noted or self._holds or listed):
+            return {}
+        noted, self._noted, now = self._noted, {}, self._clock()
+        if listed:
+            self._hold_what_is_missing(shown, noted, listed, now)
+        corrections: Entries = {}
+        touched = set(self._holds.values()) if now >= self.next_deadline else set()
+        for name, entry in noted.items():
+            if hold := self._holds.get(name):
+                corrections[name] = hold.take(name, entry)
+                touched.add(hold)
+            else:
+                self._track(name, entry, now)
+        for hold in touched:
+            if hold.deadline <= now:
+                corrections |= hold.actual
+                for name in hold.shown:
+                    del self._holds[name]
+                    self._track(name, hold.actual.get(name), now)
+        if listed or now >= self.next_deadline:
+            self.next_deadline = min((hold.deadline for hold in self._holds.values()), default=math.inf)
+        return corrections
+
+    def _track(self, name: str, entry: Entry | None, now: float) -> None:
+        if isinstance(entry, Verdict) and entry.unconfirmed:
+            self._deadlines.setdefault(name, now + self._seconds)
+        else:
+            self._deadlines.pop(name, None)
+
+    def _hold_what_is_missing(self, shown: Snapshot, listed: Entries, history: History, now: float) -> None:
+        self._extend_after_an_outage(now)
+        missing = [shown.workers[name] for name, entry in listed.items() if _is_absent(entry) and name in shown.workers]
+        wiped = history == "new" or (history == "unknown" and 2 * len(missing) > len(shown.workers))
+        units: list[dict[str, Entry]] = [{each.name: each} for each in missing if not group_of(shown.groups, each)]
+        for name in listed.keys() & shown.groups.keys():
+            group, found = shown.groups[name], listed[name]
+            if group.ready and (not isinstance(found, Group) or _awaits_members(found, group)):
+                units.append({name: group} | {each.name: each for each in map(shown.get, group.members) if each})
+        self._holds = {}
+        for unit in units:
+            known = [self._deadlines[name] for name in unit if name in self._deadlines]
+            if wiped or known:
+                hold = _Hold(unit, min(known, default=now + self._seconds))
+                self._holds |= dict.fromkeys(unit, hold)
+                self._deadlines |= dict.fromkeys(unit, hold.deadline)
+
+    def _extend_after_an_outage(self, now: float) -> None:
+        extra = self._seconds * _SECOND_CHANCE
+        outage, self._interrupted_at = now - self._interrupted_at, math.inf
+        if not self._deadlines:
+            self._had_second_chance = False
+        elif outage > extra and not self._had_second_chance and min(self._deadlines.values()) < now + extra:
+            self._had_second_chance = True
+            self._deadlines = {name: max(deadline, now + extra) for name, deadline in self._deadlines.items()}
+
+
+def _is_absent(entry: Entry | None) -> bool:
+    """Nothing is stored of the worker, or only a part that says nothing against it."""
+    if not isinstance(entry, Exclusion):
+        return entry is None
+    cordoned = entry.mark is not None and entry.mark.cordoned
+    return not cordoned and entry.lifecycle is None and (state_of(entry) == "incomplete" or is_only_a_mark(entry))
+
+
+def _awaits_members(found: Group, was: Group) -> bool:
+    return "" in found.members and found.failure != "unhealthy" and (found.launch, found.size) == (was.launch, was.size)

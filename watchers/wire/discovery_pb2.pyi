@@ -54,17 +54,19 @@ class FleetRequest(_message.Message):
     def __init__(self, scope: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ...) -> None: ...
 
 class WatchRequest(_message.Message):
-    __slots__ = ("scope", "selector", "heartbeats")
+    __slots__ = ("scope", "selector", "heartbeats", "min_revision")
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     SELECTOR_FIELD_NUMBER: _ClassVar[int]
     HEARTBEATS_FIELD_NUMBER: _ClassVar[int]
+    MIN_REVISION_FIELD_NUMBER: _ClassVar[int]
     scope: str
     selector: Selector
     heartbeats: bool
-    def __init__(self, scope: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., heartbeats: bool = ...) -> None: ...
+    min_revision: int
+    def __init__(self, scope: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., heartbeats: bool = ..., min_revision: _Optional[int] = ...) -> None: ...
 
 class Update(_message.Message):
-    __slots__ = ("revision", "status", "snapshot", "more", "workers", "excluded", "groups", "removed", "error", "confirmed_seconds_ago")
+    __slots__ = ("revision", "status", "snapshot", "more", "workers", "excluded", "groups", "removed", "error", "confirmed_seconds_ago", "applied_revision", "sent_at", "lost")
     REVISION_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
@@ -75,6 +77,9 @@ class Update(_message.Message):
     REMOVED_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     CONFIRMED_SECONDS_AGO_FIELD_NUMBER: _ClassVar[int]
+    APPLIED_REVISION_FIELD_NUMBER: _ClassVar[int]
+    SENT_AT_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
     revision: int
     status: Status
     snapshot: bool
@@ -85,7 +90,10 @@ class Update(_message.Message):
     removed: _containers.RepeatedScalarFieldContainer[str]
     error: str
     confirmed_seconds_ago: float
-    def __init__(self, revision: _Optional[int] = ..., status: _Optional[_Union[Status, str]] = ..., snapshot: bool = ..., more: bool = ..., workers: _Optional[_Iterable[_Union[Worker, _Mapping]]] = ..., excluded: _Optional[_Iterable[_Union[Exclusion, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., removed: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ..., confirmed_seconds_ago: _Optional[float] = ...) -> None: ...
+    applied_revision: int
+    sent_at: float
+    lost: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, revision: _Optional[int] = ..., status: _Optional[_Union[Status, str]] = ..., snapshot: bool = ..., more: bool = ..., workers: _Optional[_Iterable[_Union[Worker, _Mapping]]] = ..., excluded: _Optional[_Iterable[_Union[Exclusion, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., removed: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ..., confirmed_seconds_ago: _Optional[float] = ..., applied_revision: _Optional[int] = ..., sent_at: _Optional[float] = ..., lost: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Worker(_message.Message):
     __slots__ = ("name", "id", "endpoint", "url", "model", "aliases", "role", "taints", "adapters", "runtime_config", "card_json", "lifecycle", "mark", "unconfirmed")
@@ -269,7 +277,7 @@ class Capacity(_message.Message):
     def __init__(self, max_num_seqs: _Optional[int] = ..., total_kv_blocks: _Optional[int] = ...) -> None: ...
 
 class Group(_message.Message):
-    __slots__ = ("name", "size", "launch", "members", "ready_members", "lacks", "capacity", "ready")
+    __slots__ = ("name", "size", "launch", "members", "ready_members", "lacks", "capacity", "ready", "failure", "incarnation")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     LAUNCH_FIELD_NUMBER: _ClassVar[int]
@@ -278,6 +286,8 @@ class Group(_message.Message):
     LACKS_FIELD_NUMBER: _ClassVar[int]
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
     name: str
     size: int
     launch: int
@@ -286,7 +296,9 @@ class Group(_message.Message):
     lacks: str
     capacity: Capacity
     ready: bool
-    def __init__(self, name: _Optional[str] = ..., size: _Optional[int] = ..., launch: _Optional[int] = ..., members: _Optional[_Iterable[str]] = ..., ready_members: _Optional[int] = ..., lacks: _Optional[str] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., ready: bool = ...) -> None: ...
+    failure: str
+    incarnation: str
+    def __init__(self, name: _Optional[str] = ..., size: _Optional[int] = ..., launch: _Optional[int] = ..., members: _Optional[_Iterable[str]] = ..., ready_members: _Optional[int] = ..., lacks: _Optional[str] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., ready: bool = ..., failure: _Optional[str] = ..., incarnation: _Optional[str] = ...) -> None: ...
 
 class ExplainRequest(_message.Message):
     __slots__ = ("worker",)

@@ -4,13 +4,14 @@ from typing import Any, cast
 
 import msgspec
 from google.protobuf.message import Message
+from msgspec.structs import asdict
 
 from rollbook.discovery.format.cards import DisaggregatedEndpoint, Role
 from rollbook.discovery.format.membership import Membership, Parallel
 from rollbook.discovery.format.records import FORMAT, Lifecycle, Mark
 from rollbook.discovery.format.stored_card import read_card
 
-from ..fleet.entries import Capacity, Exclusion, ExclusionState, Group, Worker
+from ..fleet.entries import Capacity, Exclusion, ExclusionState, Failure, Group, Worker, worker_fields
 from ..fleet.selector import Selector
 from ..fleet.snapshot import Status
 from . import discovery_pb2 as pb
@@ -43,23 +44,15 @@ def read_selector(message: pb.Selector) -> Selector:
 
 
 def worker_message(worker: Worker) -> pb.Worker:
-    card = worker.card
-    config, bootstrap = card.runtime_config, card.runtime_config.disaggregated_endpoint or DisaggregatedEndpoint()
+    config = worker.runtime_config
+    bootstrap = config.disaggregated_endpoint or DisaggregatedEndpoint()
     return pb.Worker(
-        name=worker.name,
-        id=worker.id,
-        endpoint=worker.endpoint,
-        url=worker.url,
-        model=worker.model,
-        aliases=worker.aliases,
-        role=worker.role,
-        taints=sorted(worker.taints),
-        adapters=sorted(worker.adapters),
+        **worker_fields(worker),
         runtime_config=pb.RuntimeConfig(
             total_kv_blocks=config.total_kv_blocks,
             max_num_seqs=config.max_num_seqs,
             max_num_batched_tokens=config.max_num_batched_tokens,
-            context_length=config.context_length or card.context_length or None,
+            context_length=worker.context_length,
             data_parallel_start_rank=config.data_parallel_start_rank,
             data_parallel_size=config.data_parallel_size,
             topology_domains=config.topology_domains,
@@ -69,7 +62,6 @@ def worker_message(worker: Worker) -> pb.Worker:
         card_json=worker.stored_card.json.decode(errors="replace"),
         lifecycle=_own_fields(worker.lifecycle),
         mark=_own_fields(worker.mark),
-        unconfirmed=worker.unconfirmed,
     )
 
 
@@ -117,7 +109,8 @@ def read_exclusion(message: pb.Exclusion) -> Exclusion:
 
 
 def group_message(group: Group) -> pb.Group:
-    return pb.Group(**msgspec.to_builtins(group), ready=group.ready)
+    fields: dict[str, Any] = asdict(group) | {"capacity": asdict(group.capacity)}
+    return pb.Group(**fields, ready=group.ready)
 
 
 def read_group(message: pb.Group) -> Group:
@@ -130,6 +123,8 @@ def read_group(message: pb.Group) -> Group:
         message.ready_members,
         message.lacks,
         capacity,
+        cast(Failure, message.failure),
+        message.incarnation,
     )
 
 

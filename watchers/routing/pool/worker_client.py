@@ -1,18 +1,20 @@
 """One worker's client in a pool, and the requests that are bound to it."""
 
+import math
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
 import anyio
 
 from rollbook.discovery._support.backoff import Backoff
-from rollbook.discovery._support.latest import Latest
+from rollbook.discovery._support.latest import Condition
 from rollbook.discovery._support.rpc import guarded
 from rollbook.discovery._support.telemetry import log
 from rollbook.discovery.errors import RollbookError
 
 from ...fleet.entries import Worker
 from .factory import ClientFactory
+from .loss_rule import Identity
 
 C = TypeVar("C")
 
@@ -28,54 +30,68 @@ class WorkerLost(RollbookError, ConnectionError):
 
 
 class Ticket(Generic[C]):
-    """A request's hold on a worker."""
+    """One request's claim on a worker and its client. `error` is set if the request is to end with the worker."""
 
-    __slots__ = ("client", "error", "scope", "worker")
+    __slots__ = ("_scope", "client", "error", "worker")
 
     def __init__(self, worker: Worker, client: C) -> None:
         self.worker = worker
         self.client = client
-        self.scope = anyio.CancelScope()
         self.error: RollbookError | None = None
+        self._scope = anyio.CancelScope()
 
 
 class WorkerClient(Generic[C]):
-    def __init__(self, worker: Worker) -> None:
-        self.worker = worker
+    """The client of one worker, for as long as that keeps its identity, and the requests that are bound to it.
+
+    The client is made once, with retries. It is closed once, after it is retired and its last request has ended.
+    """
+
+    def __init__(self, worker: Worker, identity: Identity) -> None:
+        self.worker, self.identity = worker, identity
         self.load = 0.0
         """The requests in flight here, plus what the caller has reported."""
-        self.reported = 0.0
-        self.tickets: set[Ticket[C]] = set()
         self.made: list[C] = []
         self.failure: Exception | None = None
         """The factory's last error."""
         self.retired = False
+        """It takes no more requests. Call `wind_down` after setting it."""
+        self.tickets: set[Ticket[C]] = set()
+        self._reported = 0.0
         self._making = anyio.CancelScope()
-        self._idle = Latest(True)
+        self._changed = Condition()
 
     def bind(self) -> Ticket[C]:
         self.tickets.add(ticket := Ticket(self.worker, self.made[0]))
-        self.load = len(self.tickets) + self.reported
+        self.report_load(self._reported)
         return ticket
 
     def release(self, ticket: Ticket[C]) -> None:
         self.tickets.remove(ticket)
-        self.load = len(self.tickets) + self.reported
+        self.report_load(self._reported)
         if self.retired:
-            self._idle.set(True)
+            self._changed.notify()
 
-    def retire(self) -> None:
-        """Take no more requests, and close the client after the last."""
-        self.retired = True
-        self._making.cancel()
-        self._idle.set(True)
+    def report_load(self, elsewhere: float) -> None:
+        self._reported, self.load = elsewhere, len(self.tickets) + elsewhere
+
+    def wind_down(self) -> None:
+        if not self.made:
+            self._making.cancel()
+        self._changed.notify()
 
     def fail(self, error: Callable[[], RollbookError], grace: float = 0) -> None:
         """End the requests that are still there after `grace` seconds."""
         deadline = anyio.current_time() + grace
         for ticket in self.tickets:
-            if deadline < ticket.scope.deadline:
-                ticket.error, ticket.scope.deadline = error(), deadline
+            if deadline < ticket._scope.deadline:
+                ticket.error, ticket._scope.deadline = error(), deadline
+
+    def reprieve(self) -> None:
+        """The worker is back as it was, so the requests that were to end with it run on."""
+        for ticket in self.tickets:
+            if ticket.error and not ticket._scope.cancel_called:
+                ticket.error, ticket._scope.deadline = None, math.inf
 
     async def live(
         self, clients: ClientFactory[C], ready: Callable[["WorkerClient[C]"], None], failed: Callable[[], None]
@@ -86,7 +102,7 @@ class WorkerClient(Generic[C]):
                 await self._make(clients, failed)
                 if not self.retired:
                     ready(self)
-            await self._idle.until(lambda _: self.retired and not self.tickets)
+            await self._changed.until(lambda: self.retired and not self.tickets)
         finally:
             with anyio.move_on_after(_CLOSE_TIMEOUT, shield=True):
                 for client in self.made:

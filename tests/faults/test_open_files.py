@@ -1,0 +1,69 @@
+"""`serve` under the usual limit of 1,024 open files."""
+
+from collections import Counter
+from contextlib import AsyncExitStack
+
+import aiohttp
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from rollbook.discovery._support.open_files import raise_file_limit
+from rollbook.watchers.wire import SERVICE
+from rollbook.watchers.wire import discovery_pb2 as pb
+from tests.rig.processes import Process, run
+from tests.rig.programs import BIN
+from tests.rig.records import worker, write
+from tests.rig.waiting import eventually
+
+pytestmark = pytest.mark.slow
+
+CLIENTS = 1100
+
+
+@pytest.mark.parametrize("limit", ["-Sn", "-n"], ids=["soft", "hard"])
+async def test_more_subscribers_than_the_limit(cluster, etcd, limit):
+    raise_file_limit()
+    line = f'ulimit {limit} 1024 && exec "$0" serve --grpc 127.0.0.1:0 --http 127.0.0.1:0'
+    with Process("bash", "-c", line, BIN / "rollbook", env={"ETCD_ENDPOINTS": cluster.endpoints}) as server:
+        address, site = (await server.says("gRPC on")).partition(",")[0], await server.says("HTTP on")
+        await run("wait", "--min", "0", "--relay", address)
+        async with AsyncExitStack() as stack:
+
+            async def channel():
+                options = [("grpc.use_local_subchannel_pool", 1)]
+                return await stack.enter_async_context(grpc.aio.insecure_channel(address, options))
+
+            streams, refusals = [], Counter()
+            for _ in range(CLIENTS):
+                stream = (await channel()).unary_stream(f"/{SERVICE}/Watch", None, pb.Update.FromString)(b"")
+                try:
+                    await stream.read()
+                    streams.append(stream)
+                    stack.callback(stream.cancel)
+                except grpc.aio.AioRpcError as error:
+                    refusals["open files" in error.details()] += 1
+            session = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
+            pages = [await stack.enter_async_context(session.get(f"{site}events")) for _ in range(200)]
+            if limit == "-Sn":
+                assert len(streams) == CLIENTS and {page.status for page in pages} == {200}
+            else:
+                assert len(streams) > 750 and refusals[True] and {page.status for page in pages} == {200, 503}
+
+            cluster.kill()  # It needs a new socket to come back.
+            cluster.start()
+            await write(etcd, worker(1))
+            for stream in streams:
+                while not (update := await stream.read()).workers:
+                    pass
+                assert update.status == pb.LIVE
+            assert await (await session.get(f"{site}readyz")).text() == "live\n"
+
+            async def answers_a_grpc_probe():
+                try:
+                    return await health_pb2_grpc.HealthStub(await channel()).Check(health_pb2.HealthCheckRequest())
+                except grpc.aio.AioRpcError:
+                    return None
+
+            await eventually(answers_a_grpc_probe)
+        assert "Traceback" not in server.err and "Too many open files" not in server.err

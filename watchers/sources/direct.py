@@ -1,0 +1,33 @@
+"""etcd itself as a source."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from rollbook.discovery.etcd import Etcd
+from rollbook.discovery.format.keys import Scope
+
+from ..fleet.selector import Selector
+from .mirror import Mirror
+from .narrowed import narrowed
+from .publisher import Publisher
+
+
+class EtcdSource:
+    """All views of a connection share one etcd watch, and those of a scope share one mirror."""
+
+    def __init__(self, etcd: Etcd) -> None:
+        self._etcd = etcd
+
+    def check(self) -> None:
+        self._etcd.check()
+
+    @asynccontextmanager
+    async def open_view(self, scope: Scope, where: Selector) -> AsyncIterator[Publisher]:
+        async with self.open_mirror(scope) as mirror, narrowed(self._etcd.services, mirror.view, (), where) as view:
+            yield view
+
+    @asynccontextmanager
+    async def open_mirror(self, scope: Scope) -> AsyncIterator[Mirror]:
+        async with self._etcd.services.share(Mirror, self._etcd, scope) as mirror:
+            await mirror.until_usable(self._etcd.settings.timeout)
+            yield mirror

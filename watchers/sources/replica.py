@@ -1,0 +1,148 @@
+"""What every source does with the entries that it finds."""
+
+import asyncio
+import math
+import time
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager
+
+import anyio
+
+from rollbook.discovery._support.latest import Condition
+from rollbook.discovery._support.timing import Timing
+from rollbook.discovery.errors import AccessDenied, Closed, InvalidInput, RollbookError
+
+from ..fleet.entries import Entry
+from .publisher import Publisher
+from .wipe_grace import History, WipeGrace
+
+RUNNING: dict["Replica", str] = {}
+"""The scope of each replica in this process that no selector narrows, for its gauges."""
+
+
+class Replica:
+    """A local copy of one scope, and the judge of its status.
+
+    A source feeds it lists and changes, and tells it when etcd confirmed them and when the link broke.
+    Whatever the source, the view is then `live` only while a recent confirmation stands, and a list that
+    lacks workers passes through the wipe grace.
+    """
+
+    def __init__(self, timing: Timing) -> None:
+        self.view = Publisher(self)
+        self.confirmed_at = 0.0
+        self.lost: Container[str] = ()
+        self._timing = timing
+        self._applied = 0
+        self._confirmed = -math.inf
+        self._grace = WipeGrace(timing.wipe_grace, time.monotonic)
+        self._unlisted: set[str] | None = None  # During a list: the known names that it has not had yet.
+        self._is_staging = self._is_usable = False
+        self._trouble = "not synced yet"  # Why the source can't confirm the view.
+        self._failure: RollbookError | None = None
+        self._progress = Condition()
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = math.inf
+
+    @property
+    def applied_revision(self) -> int:
+        return self._applied
+
+    @property
+    def unconfirmed_for(self) -> float:
+        return time.monotonic() - self._confirmed
+
+    async def until_usable(self, timeout: float) -> None:
+        """Until the view is live, or the source has nothing better. A list may outlast `timeout`; failures may not."""
+
+        def is_hopeless() -> bool:
+            return isinstance(self._failure, AccessDenied | InvalidInput | Closed)
+
+        with anyio.move_on_after(timeout):
+            await self._progress.until(lambda: self._is_usable or is_hopeless())
+        await self._progress.until(lambda: self._is_usable or self._failure)
+        if self._failure and not self._is_usable:
+            raise type(self._failure)(str(self._failure))
+
+    def confirm(self, when: float) -> None:
+        """At this time of the monotonic clock, etcd had no change that the view lacks."""
+        if when > self._confirmed:
+            self._confirmed, self.confirmed_at = when, time.time() - (time.monotonic() - when)
+
+    def _begin_list(self) -> None:
+        self._unlisted = set(self.view.current._names())
+
+    def _stage(self, entries: Mapping[str, Entry | None]) -> None:
+        self._is_staging = True
+        if self._unlisted:
+            self._unlisted.difference_update(entries)
+        self._grace.note(entries)
+        self.view.stage(entries)
+
+    def _publish(self, revision: int, history: History | None = None, trouble: str = "") -> None:
+        """`history` ends a list."""
+        if history:
+            unlisted, self._unlisted = self._unlisted, None
+            self._stage(dict.fromkeys(unlisted or ()))
+        if corrections := self._grace.correct(self.view.current, history):
+            self.view.stage(corrections)
+        self._is_staging, self._trouble = False, trouble
+        error = trouble or self._lag()
+        self.view.publish(revision, "stale" if error else "live", error)
+        if history or error or self._timer is None or not self._is_usable:
+            self._review()
+
+    def _interrupt(self, error: RollbookError) -> None:
+        """Keep the last snapshot, as stale. A list must come next."""
+        self.view.discard_staged()
+        self._grace.interrupt()
+        self._unlisted, self._is_staging, self._trouble = None, False, str(error)
+        self._review()
+
+    def _give_up_waiting(self, failure: RollbookError) -> None:
+        """There is nothing more to try for now, so those who wait for a first view can have a stale one or this."""
+        self._failure = failure
+        self._review()
+
+    @contextmanager
+    def _running(self, gauged_as: str | None) -> Iterator[None]:
+        if gauged_as is not None:
+            RUNNING[self] = gauged_as
+        try:
+            yield
+        finally:
+            RUNNING.pop(self, None)
+            self._failure, self._trouble = Closed("the connection is closed"), "closed"
+            self._progress.notify()
+            self._set_timer(math.inf)
+            self.view.set_status("closed", self.view.current.error)
+
+    def _lag(self) -> str:
+        if self.unconfirmed_for < self._timing.longest_lag:
+            return ""
+        return f"the view lags: etcd has not confirmed it for {self._timing.longest_lag:g} s"
+
+    def _review(self) -> None:
+        """Bring the status up to date, and plan the next look."""
+        if self.view.has_published and self.view.current.status != "closed":
+            error = self._trouble or self._lag()
+            self.view.set_status("stale" if error else "live", error)
+            self._is_usable = self._is_usable or not self._trouble or self._failure is not None
+            if not error:
+                grace_ends = math.inf if self._is_staging else self._grace.next_deadline
+                self._set_timer(min(self._timer_due, self._confirmed + self._timing.longest_lag, grace_ends))
+        self._progress.notify()
+
+    def _set_timer(self, due: float) -> None:
+        """A callback and not a task: after a blocked loop it must run before anything reads the status."""
+        if due != self._timer_due:
+            if self._timer:
+                self._timer.cancel()
+            loop, self._timer_due = asyncio.get_running_loop(), due
+            self._timer = None if due == math.inf else loop.call_later(due - time.monotonic(), self._time_is_up)
+
+    def _time_is_up(self) -> None:
+        self._timer, self._timer_due = None, math.inf
+        if not (self._trouble or self._is_staging) and self._grace.next_deadline <= time.monotonic():
+            self._publish(self.applied_revision)
+        self._review()
