@@ -7,7 +7,7 @@ import anyio
 
 from . import report
 
-SUITES = "watch shapes load interfaces page relay routing ranks sidecar recovery capacity".split()  # noqa: SIM905
+SUITES = "watch shapes load groups interfaces page relay routing ranks sidecar recovery capacity".split()  # noqa: SIM905
 
 parser = argparse.ArgumentParser(prog="python -m bench")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=" ".join(SUITES))

@@ -90,7 +90,7 @@ class Keyspace:
 
     def parse(self, key: bytes) -> tuple[str, str, str | None] | None:
         """The kind, worker's name and adapter suffix of a well-formed key."""
-        match = _KEY.fullmatch(key[len(self.prefix) :].decode(errors="surrogateescape"))
+        match = _KEY.fullmatch(key.removeprefix(self.prefix).decode("utf-8", "surrogateescape"))
         if match is None:
             return None
         kind, namespace, component, endpoint, hex_id, suffix = match.groups()

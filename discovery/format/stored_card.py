@@ -1,6 +1,6 @@
 """A card as readers hold it, and as writers lay it out."""
 
-import re
+import string
 import sys
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -18,8 +18,8 @@ T = TypeVar("T")
 MAX_DATA_PARALLEL_SIZE = 4096
 # Dynamo's JSON parser stops at 128 levels, envelope included.
 MAX_NESTING = 120
-# What is larger is not worth keeping alive for the sake of sharing it.
-_LARGEST_SHARED = 8192
+# Caches that count entries keep many of these, and few that are larger.
+_SMALL_CARD_BYTES = 8192
 
 
 def _bare(record: type[Struct], required: Iterable[str] = (), **changed: tuple[object, object]) -> Any:
@@ -43,7 +43,7 @@ _whole = msgspec.json.Decoder(ModelCard)
 _config_only: Any = msgspec.json.Decoder(
     msgspec.defstruct("Card", [("runtime_config", RuntimeConfig, RuntimeConfig())])
 )
-_SLUG = re.compile("[a-z0-9_-]*")
+_SLUG_LETTERS = string.ascii_lowercase + string.digits + "_-"
 _anything = msgspec.json.Decoder()
 _fields = msgspec.json.Decoder(dict[str, Raw])
 
@@ -69,11 +69,8 @@ class StoredCard(Struct, frozen=True, eq=False, gc=False):
     role: Role | None
     taints: frozenset[str]
     adapter: str | None
-    context_length: int
-    """The runtime config's, else the card's own; 0 if neither has one."""
-    sequences: int
-    kv_blocks: int
-    """Both over all its data-parallel ranks; 0 if it doesn't say."""
+    sizes: tuple[int, int, int]
+    """Its context length, and its sequences and KV blocks over all ranks; 0 where it doesn't say."""
 
     @property
     def parsed(self) -> ModelCard:
@@ -103,12 +100,14 @@ def _check(json: bytes) -> StoredCard:
     card = decode(_checked, json)
     config = card.runtime_config
     _check_ranges(config)
-    if not _SLUG.fullmatch(card.slug):
+    if card.slug.strip(_SLUG_LETTERS):
         raise InvalidInput(f"slug is {card.slug[:100]!r}; it may hold only a-z, 0-9, _ and -")
     if json.count(b"{") + json.count(b"[") > MAX_NESTING:
         _check_nesting(decode(_anything, json))
+    # A card states the figures of one rank.
+    sequences, blocks, ranks = config.max_num_seqs or 0, config.total_kv_blocks or 0, config.data_parallel_size
     aliases, taints = tuple(card.aliases), frozenset(config.taints)
-    if len(json) <= _LARGEST_SHARED:
+    if len(json) <= _SMALL_CARD_BYTES:
         aliases, taints = aliases and _shared(aliases), _shared(taints)
     return StoredCard(
         json,
@@ -117,32 +116,25 @@ def _check(json: bytes) -> StoredCard:
         card.worker_type,
         taints,
         sys.intern(card.lora.name) if card.lora else None,
-        *_sizes(
-            config.context_length or card.context_length,
-            config.max_num_seqs,
-            config.total_kv_blocks,
-            config.data_parallel_size,
-        ),
+        _shared((config.context_length or card.context_length or 0, sequences * ranks, blocks * ranks)),
     )
 
 
 _parsed = ParseCache(_whole.decode, 8 << 20)
 _configs: ParseCache[RuntimeConfig] = ParseCache(lambda json: _config_only.decode(json).runtime_config, 16 << 20)
 # Replicas and their adapters mostly have equal cards, which then are checked once and share their memory.
-read_card = ParseCache(_check, 2 << 20).__getitem__
-"""Checks a whole card's JSON, and gives it as readers hold it."""
+_recent_small, _recent_large = lru_cache(maxsize=512)(_check), lru_cache(maxsize=8)(_check)
+
+
+def read_card(json: bytes) -> StoredCard:
+    """Check a whole card's JSON, and give it as readers hold it."""
+    return _recent_small(json) if len(json) <= _SMALL_CARD_BYTES else _recent_large(json)
 
 
 @lru_cache(maxsize=1024)
 def _shared(value: Any) -> Any:
     """One object for many equal ones."""
     return value
-
-
-@lru_cache(maxsize=1024)
-def _sizes(context_length: int | None, sequences: int | None, blocks: int | None, ranks: int) -> tuple[int, int, int]:
-    """A card states the figures of one rank. Equal ones share their objects."""
-    return context_length or 0, (sequences or 0) * ranks, (blocks or 0) * ranks
 
 
 def _check_ranges(config: RuntimeConfig) -> None:

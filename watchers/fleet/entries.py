@@ -76,7 +76,7 @@ class Worker(Struct, frozen=True, gc=False):
 
     @property
     def context_length(self) -> int | None:
-        return self.stored_card.context_length or None
+        return self.stored_card.sizes[0] or None
 
     @property
     def labels(self) -> Mapping[str, str]:
@@ -115,7 +115,7 @@ class Capacity(Struct, frozen=True, gc=False):
 
     @classmethod
     def of(cls, worker: Worker) -> "Capacity":
-        return cls(worker.stored_card.sequences, worker.stored_card.kv_blocks)
+        return cls(*worker.stored_card.sizes[1:])
 
     @classmethod
     def sum(cls, parts: Sequence["Capacity"]) -> "Capacity":

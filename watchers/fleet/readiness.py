@@ -107,7 +107,7 @@ def _summarize(json: bytes) -> _Summary:
     config = card.runtime_config
     fields = msgspec.structs.asdict(card) | msgspec.structs.asdict(config)
     fields |= {f"runtime_data.{name}": value for name, value in config.runtime_data.items()}
-    fields["context_length"] = stored.context_length
+    fields["context_length"] = stored.sizes[0]
     # A file's path is the worker's own; its checksum is the model's.
     encoded = (
         (name, hash(_PATH.sub(b"", msgspec.json.encode(value, order="deterministic"))))

@@ -134,8 +134,9 @@ class _Ranks:
             identity = f"{holder.name} {holder.lifecycle.incarnation}".encode()
             self._incarnation ^= int.from_bytes(blake2b(identity, digest_size=6).digest())
         if isinstance(holder, Worker):
-            self._sequences += sign * holder.stored_card.sequences
-            self._blocks += sign * holder.stored_card.kv_blocks
+            capacity = Capacity.of(holder)
+            self._sequences += sign * capacity.max_num_seqs
+            self._blocks += sign * capacity.total_kv_blocks
 
     def _describe(self, unready: int) -> str:
         parts, rank = [], -1

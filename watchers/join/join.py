@@ -97,17 +97,21 @@ class Join:
         records = self._records.get(name)
         if records is None:
             return self._strays.get(name)
-        expired = self._expiring.pop(name, False)
-        if records.has_worker:
-            self.lost.pop(name, None)
-        elif expired:
-            self.lost[name] = None
-            if len(self.lost) > _MOST_LOST:
-                self.lost.popitem(last=False)
+        if self._expiring or self.lost:
+            self._note_loss(records)
         verdict = judge(records)
         if verdict is None:
             del self._records[name]
         return verdict
+
+    def _note_loss(self, records: Records) -> None:
+        expired = self._expiring.pop(records.name, False)
+        if records.has_worker:
+            self.lost.pop(records.name, None)
+        elif expired:
+            self.lost[records.name] = None
+            if len(self.lost) > _MOST_LOST:
+                self.lost.popitem(last=False)
 
     def _set_stray(self, key: bytes, reason: str | None, owner: str = "") -> None:
         name = self._keys.printable(key)

@@ -1,6 +1,6 @@
 """Turning changed entries into a line of snapshots."""
 
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -80,11 +80,11 @@ class Publisher:
         self._staged: dict[type, HashTrieMap[str, Any]] = dict(zip(KINDS, self.current._tries(), strict=True))
 
     def publish(self, revision: int, status: Status = "live", error: str = "") -> None:
-        current, tries = self.current, list(self._staged.values())
+        current, tries = self.current, self._staged.values()
         if not self.has_published:
             self.has_published, self._journal = True, Journal()
         elif self._replaced or (status, error) != (current.status, current.error):
-            self._journal.record(self._replaced, sum(map(len, tries)))
+            self._journal.record(self._replaced, len(current.workers._trie) + len(current.excluded._trie))
         else:
             return
         self._replaced = {}
@@ -95,7 +95,9 @@ class Publisher:
         if status != self.current.status:
             self._announce(replace(self.current, status=status, error=error))
 
-    def _snapshot(self, revision: int, status: Status, error: str, tries: "list[HashTrieMap[str, Any]]") -> Snapshot:
+    def _snapshot(
+        self, revision: int, status: Status, error: str, tries: "Iterable[HashTrieMap[str, Any]]"
+    ) -> Snapshot:
         sections: Any = map(EntryMap, tries)
         return Snapshot(revision, status, error, self._journal, self._journal.end, *sections)
 

@@ -5,19 +5,19 @@ import inspect
 import itertools
 import math
 import random
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from types import TracebackType
-from typing import Generic, Literal, TypeVar, get_args
+from typing import Any, Generic, TypeVar, get_args
 
 import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
 from rollbook.discovery._support.latest import Latest
-from rollbook.discovery._support.tasks import background
+from rollbook.discovery._support.tasks import background, gather
 from rollbook.discovery._support.telemetry import log
 from rollbook.discovery.errors import Closed, InvalidInput
 
@@ -32,6 +32,7 @@ from .loss_rule import Identity, loss_of
 from .worker_client import Ticket, WorkerClient, WorkerLost
 
 C = TypeVar("C")
+Chore = Callable[[WorkerClient[C]], Coroutine[Any, Any, None]]
 
 # How long `acquire` waits for clients that are still being made, unless told otherwise.
 CONNECT_WAIT = 10.0
@@ -49,18 +50,19 @@ class Pool(Generic[C]):
     def __init__(
         self,
         fleet: Watch,
+        factory: ClientFactory[C],
         where: Selector,
         strategy: Strategy,
         on_lost: Callable[[Ticket[C]], object] | None,
         drained_grace: float,
     ) -> None:
         self._fleet, self._where, self._strategy, self._on_lost = fleet, where, strategy, on_lost
-        self._drained_grace = drained_grace
+        self._factory, self._drained_grace = factory, drained_grace
         self._seen = fleet.current
         self._serving: dict[str, WorkerClient[C]] = {}
         self._retired: dict[str, set[WorkerClient[C]]] = {}
         self._finishing: dict[str, set[WorkerClient[C]]] = {}  # The retired that have requests, by group.
-        self._chores: asyncio.Queue[tuple[Literal["start", "wind down"], WorkerClient[C]]] = asyncio.Queue()
+        self._chores: asyncio.Queue[tuple[Chore[C], WorkerClient[C]]] = asyncio.Queue()
         self._down: dict[WorkerClient[C], asyncio.TimerHandle] = {}
         self._balancers: dict[Selector, Balancer[WorkerClient[C]]] = {}
         self._changed = Latest(None)
@@ -188,14 +190,14 @@ class Pool(Generic[C]):
         if member:
             self._retire(member)
         self._serving[name] = WorkerClient(worker, identity)
-        self._chores.put_nowait(("start", self._serving[name]))
+        self._chores.put_nowait((self._make_client, self._serving[name]))
 
     def _retire(self, member: WorkerClient[C]) -> None:
-        member.retired = True
+        member.retire()
         del self._serving[member.worker.name]
         self._retired.setdefault(member.worker.name, set()).add(member)
         self._withhold(member)
-        self._chores.put_nowait(("wind down", member))
+        self._close_if_finished(member)
         if member.tickets:
             self._finishing.setdefault(group_name_of(member.worker), set()).add(member)
             self._judge_requests(member, grace=0)
@@ -224,23 +226,35 @@ class Pool(Generic[C]):
         async for _ in self._fleet:
             self._catch_up()
 
-    async def _do_chores(self, tasks: TaskGroup, factory: ClientFactory[C]) -> None:
+    async def _do_chores(self, tasks: TaskGroup) -> None:
         """A few at a time, so that a large group that comes or goes doesn't hold the event loop."""
-
-        async def live(member: WorkerClient[C]) -> None:
-            await member.live(factory, self._offer, partial(self._changed.set, None))
-            _discard(self._retired, member.worker.name, member)
-            _discard(self._finishing, group_name_of(member.worker), member)
-            self._changed.set(None)
-
         for count in itertools.count(1):
             chore, member = await self._chores.get()
-            if chore == "start":
-                tasks.start_soon(live, member)
-            else:
-                member.wind_down()
+            tasks.start_soon(chore, member)
             if count % _CHORES_PER_TURN == 0:
                 await checkpoint()
+
+    async def _make_client(self, member: WorkerClient[C]) -> None:
+        await member.make(self._factory, partial(self._changed.set, None))
+        if member.retired:
+            self._close_if_finished(member)
+        else:
+            self._offer(member)
+
+    def _close_if_finished(self, member: WorkerClient[C]) -> None:
+        if member.is_finished:
+            self._chores.put_nowait((self._close_client, member))
+
+    async def _close_client(self, member: WorkerClient[C]) -> None:
+        await member.close(self._factory)
+        _discard(self._retired, member.worker.name, member)
+        _discard(self._finishing, group_name_of(member.worker), member)
+        self._changed.set(None)
+
+    async def _close_the_rest(self) -> None:
+        """The clients whose requests outlasted the pool."""
+        with anyio.CancelScope(shield=True):
+            await gather([partial(self._close_client, each) for some in self._retired.values() for each in some])
 
     async def _close(self, timeout: float) -> None:
         self._closed = True
@@ -283,6 +297,8 @@ class _Acquisition(Generic[C]):
                 await _clean_up(self._pool._on_lost, ticket)
         finally:
             self._member.release(ticket)
+            if self._member.retired:
+                self._pool._close_if_finished(self._member)
         if was_ended and ticket.error:
             raise ticket.error from None
 
@@ -334,11 +350,14 @@ async def pool(
     Leaving the block waits up to `close_timeout` seconds for requests in flight. When a drained worker goes,
     its requests get `drained_grace` seconds more, since their last answers may still be on their way.
     """
-    workers = Pool(fleet, where, _checked(strategy), on_lost, drained_grace)
-    async with background() as tasks:
-        tasks.start_soon(workers._keep_up)
-        tasks.start_soon(workers._do_chores, tasks, ClientFactory(factory, close))
-        try:
-            yield workers
-        finally:
-            await workers._close(close_timeout)
+    workers = Pool(fleet, ClientFactory(factory, close), where, _checked(strategy), on_lost, drained_grace)
+    try:
+        async with background() as tasks:
+            tasks.start_soon(workers._keep_up)
+            tasks.start_soon(workers._do_chores, tasks)
+            try:
+                yield workers
+            finally:
+                await workers._close(close_timeout)
+    finally:
+        await workers._close_the_rest()

@@ -7,7 +7,6 @@ from typing import Generic, TypeVar
 import anyio
 
 from rollbook.discovery._support.backoff import Backoff
-from rollbook.discovery._support.latest import Condition
 from rollbook.discovery._support.rpc import guarded
 from rollbook.discovery._support.telemetry import log
 from rollbook.discovery.errors import RollbookError
@@ -55,11 +54,10 @@ class WorkerClient(Generic[C]):
         self.failure: Exception | None = None
         """The factory's last error."""
         self.retired = False
-        """It takes no more requests. Call `wind_down` after setting it."""
+        """It takes no more requests."""
         self.tickets: set[Ticket[C]] = set()
         self._reported = 0.0
-        self._making = anyio.CancelScope()
-        self._changed = Condition()
+        self._making: anyio.CancelScope | None = None
 
     def bind(self) -> Ticket[C]:
         self.tickets.add(ticket := Ticket(self.worker, self.made[0]))
@@ -69,16 +67,18 @@ class WorkerClient(Generic[C]):
     def release(self, ticket: Ticket[C]) -> None:
         self.tickets.remove(ticket)
         self.report_load(self._reported)
-        if self.retired:
-            self._changed.notify()
 
     def report_load(self, elsewhere: float) -> None:
         self._reported, self.load = elsewhere, len(self.tickets) + elsewhere
 
-    def wind_down(self) -> None:
-        if not self.made:
+    @property
+    def is_finished(self) -> bool:
+        return self.retired and not self.tickets and self._making is None
+
+    def retire(self) -> None:
+        self.retired = True
+        if self._making:
             self._making.cancel()
-        self._changed.notify()
 
     def fail(self, error: Callable[[], RollbookError], grace: float = 0) -> None:
         """End the requests that are still there after `grace` seconds."""
@@ -93,26 +93,24 @@ class WorkerClient(Generic[C]):
             if ticket.error and not ticket._scope.cancel_called:
                 ticket.error, ticket._scope.deadline = None, math.inf
 
-    async def live(
-        self, clients: ClientFactory[C], ready: Callable[["WorkerClient[C]"], None], failed: Callable[[], None]
-    ) -> None:
-        """Make the client, keep it until the slot is retired and idle, and close it once."""
+    async def make(self, factory: ClientFactory[C], failed: Callable[[], None]) -> None:
+        """Until there is a client, or it is retired."""
         try:
-            with self._making:
-                await self._make(clients, failed)
-                if not self.retired:
-                    ready(self)
-            await self._changed.until(lambda: self.retired and not self.tickets)
+            with anyio.CancelScope() as self._making:
+                await self._keep_trying(factory, failed)
         finally:
-            with anyio.move_on_after(_CLOSE_TIMEOUT, shield=True):
-                for client in self.made:
-                    await clients.close(client)
+            self._making = None
 
-    async def _make(self, clients: ClientFactory[C], failed: Callable[[], None]) -> None:
+    async def close(self, factory: ClientFactory[C]) -> None:
+        with anyio.move_on_after(_CLOSE_TIMEOUT, shield=True):
+            while self.made:
+                await factory.close(self.made.pop())
+
+    async def _keep_trying(self, factory: ClientFactory[C], failed: Callable[[], None]) -> None:
         backoff = Backoff(0.1, 10)
         while not self.retired:
             try:
-                await guarded(clients.make(self.worker, self.made.append))
+                await guarded(factory.make(self.worker, self.made.append))
                 return
             except Exception as error:
                 # Only the type: the factory's own message could hold its credentials.
