@@ -1,6 +1,6 @@
 """The pieces of a transaction, and etcd's default limits on one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from . import etcd_pb2 as pb
@@ -9,6 +9,7 @@ MAX_OPS = 128
 MAX_REQUEST_BYTES = 1536 * 1024
 # Leaves room for the guards and for raft's own header.
 MAX_BATCH_BYTES = MAX_REQUEST_BYTES - 4096
+_WIDTH = 4
 
 
 class Span(NamedTuple):
@@ -39,13 +40,27 @@ def leased(key: bytes, lease: int) -> pb.Guard:
     return pb.Guard(target=pb.Guard.LEASE, key=key, lease=lease)
 
 
-def batches(ops: Iterable[pb.Op]) -> Iterator[list[pb.Op]]:
-    """The ops in order, in as few transactions as etcd accepts."""
+def nested(ops: Sequence[pb.Op]) -> Sequence[pb.Op]:
+    """The ops in order, as a narrow tree of transactions.
+
+    `--max-txn-ops` limits the sum of the widths from the root to a leaf, so 32 is enough for 10,000 ops. The
+    first two stay at the top, since etcd's quota looks only at the puts there.
+    """
+    if len(ops) <= _WIDTH:
+        return ops
+    level = list(ops[2:])
+    while len(level) > 1:
+        level = [pb.Op(txn=pb.Txn(ops=level[at : at + _WIDTH])) for at in range(0, len(level), _WIDTH)]
+    return [*ops[:2], *level]
+
+
+def batches(ops: Iterable[pb.Op], most_ops: int = MAX_OPS, most_bytes: int = MAX_BATCH_BYTES) -> Iterator[list[pb.Op]]:
+    """The ops in order, in as few transactions as the limits allow."""
     batch: list[pb.Op] = []
     size = 0
     for op in ops:
         cost = op.ByteSize() + 8
-        if batch and (len(batch) == MAX_OPS or size + cost > MAX_BATCH_BYTES):
+        if batch and (len(batch) == most_ops or size + cost > most_bytes):
             yield batch
             batch, size = [], 0
         batch.append(op)

@@ -51,6 +51,8 @@ class Credentials:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """All that a connection needs, checked. Only the credentials can change later."""
+
     addresses: tuple[str, ...]
     https: bool
     timeout: float

@@ -10,6 +10,7 @@ import msgspec
 from ..errors import InvalidInput
 from ..format.cards import Lora, ModelCard, slugify
 from ..format.keys import Keyspace
+from ..format.notes import Claim, with_note
 from ..format.records import Lifecycle, Mark, card_record, instance_record, own_record, read_lifecycle
 from ..format.stored_card import card_json, with_taints
 from ..format.taints import checked_taints, topology_taints
@@ -29,6 +30,11 @@ class _Adapter(NamedTuple):
 
 @dataclass(frozen=True)
 class Desired:
+    """All that one worker's keys should hold. Every value of it is valid, and within the limits.
+
+    A `with_` method gives a new value or raises `InvalidInput`. The parts that it leaves alone stay the same objects.
+    """
+
     name: str
     lifecycle: Lifecycle
     card: ModelCard | None = None  # Without taints, which the lifecycle holds.
@@ -68,7 +74,8 @@ class Desired:
         if len(wanted) > MAX_ADAPTERS:
             raise InvalidInput(f"{len(wanted)} adapters are more than the limit of {MAX_ADAPTERS}")
         adapters = {name: each for name, each in self.adapters.items() if name in wanted}
-        taken = {each.suffix for each in adapters.values()}
+        # Those that leave keep their keys too: a key that changed its name could not be hidden from readers.
+        taken = {each.suffix for each in self.adapters.values()}
         for name in sorted(wanted - adapters.keys()):
             if not name.strip() or len(name) > MAX_ADAPTER_NAME:
                 raise InvalidInput(f"an adapter's name must have 1 to {MAX_ADAPTER_NAME} characters")
@@ -79,9 +86,9 @@ class Desired:
             adapters[name] = self._adapter(name, suffix)
         return replace(self, adapters=adapters)
 
-    def records(self, keys: Keyspace, mark: Mark | None) -> dict[bytes, bytes]:
+    def records(self, keys: Keyspace, mark: Mark | None, claim: Claim) -> dict[bytes, bytes]:
         """Every key and value, with the ones that make a worker first."""
-        records = {keys.key("lifecycle", self.name): own_record(self.lifecycle)}
+        records = {keys.key("lifecycle", self.name): with_note(own_record(self.lifecycle), "claim", claim)}
         if self.card is None:
             return records
         base = keys.key("mdc", self.name)
@@ -104,10 +111,13 @@ class Desired:
         return _Adapter(suffix, card_record(self.name, card_json(card), suffix))
 
 
+def is_headless(lifecycle: Lifecycle) -> bool:
+    return lifecycle.group is not None and lifecycle.group.headless
+
+
 def takes_traffic(lifecycle: Lifecycle, mark: Mark | None) -> bool:
     """Whether a worker with a card should have an instance key."""
-    headless = lifecycle.group is not None and lifecycle.group.headless
-    return lifecycle.state == "ready" and not headless and not (mark and mark.cordoned)
+    return lifecycle.state == "ready" and not is_headless(lifecycle) and not (mark and mark.cordoned)
 
 
 def _check_size(what: str, record: bytes, limit: int) -> None:

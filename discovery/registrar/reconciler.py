@@ -10,12 +10,14 @@ import anyio
 from .._support.backoff import Backoff
 from .._support.latest import Latest
 from .._support.telemetry import log, meter
-from ..errors import AccessDenied, EtcdError, InvalidInput, LeaseNotFound, RollbookError, Superseded, TooLarge
+from ..errors import AccessDenied, EtcdError, InvalidInput, LeaseNotFound, NoSpace, RollbookError, TooLarge
 from ..etcd import Etcd, Link
 from ..etcd.leases import Lease, LeaseRenewer
 from ..format.records import Mark, is_dynamo
-from .desired import Desired
+from .desired import Desired, is_headless, takes_traffic
+from .ownership import Ownership
 from .worker_keys import WorkerKeys, keyspace
+from .writing import Writer
 
 _lease_losses = meter.create_counter("rollbook.lease.losses", "{lease}", "Leases lost by live workers")
 
@@ -29,6 +31,8 @@ class Report(NamedTuple):
 
 
 class Refusal(NamedTuple):
+    """A desired state that was too large for etcd, and the one that holds in its place."""
+
     error: TooLarge
     refused: Desired
     kept: Desired
@@ -45,12 +49,20 @@ class Refusal(NamedTuple):
 
 
 class Reconciler:
+    """The only writer of a worker's keys. It compares them with `desired` after each `want`, `notice` or lost lease.
+
+    It writes only what differs, and retries until that is stored. Several wants may be stored together, and
+    `report` says which version was tried last. What etcd will never take is taken back, and named in `refusal`.
+    """
+
     def __init__(self, etcd: Etcd, renewer: LeaseRenewer, desired: Desired, ttl: int) -> None:
         self.desired = desired
         self.version = 1
         self.refusal: Refusal | None = None
         self.report = Latest(Report())
         self.worker_keys = WorkerKeys(keyspace(etcd), desired.name)
+        self._writer = Writer(self.worker_keys)
+        self._ownership = Ownership(self.worker_keys, desired.name)
         self._etcd = etcd
         self._renewer = renewer
         self._ttl = ttl
@@ -90,7 +102,11 @@ class Reconciler:
             except (EtcdError, InvalidInput) as error:
                 self._publish(Report("retrying", self._etcd.error or error, self.worker_keys.mark, version))
                 self.notice(None)
-                await (anyio.sleep(2) if isinstance(error, AccessDenied) else backoff.pause())
+                await (
+                    anyio.sleep(self._etcd.timing.pause_when_denied)
+                    if isinstance(error, AccessDenied)
+                    else backoff.pause()
+                )
             else:
                 self._publish(Report("registered", None, self.worker_keys.mark, version))
                 backoff.reset()
@@ -130,20 +146,45 @@ class Reconciler:
         while True:
             if outdated:
                 await self.worker_keys.read(link)
-                self._check_ownership()
+                await self._contest(link)
             if self._lease is None:
                 self._lease = await self._renewer.grant(link, self._ttl, self._lose)
             lease, desired = self._lease, self.desired
-            records = desired.records(keyspace(self._etcd), self.worker_keys.mark)
+            claim = self._ownership.claim(lease.id)
+            records = desired.records(keyspace(self._etcd), self.worker_keys.mark, claim)
             try:
-                if await self.worker_keys.write(link, records, lease.id, for_dynamo=is_dynamo(desired.lifecycle.url)):
+                if await self._writer.write(link, records, lease.id, for_dynamo=is_dynamo(desired.lifecycle.url)):
                     self._accepted = desired
+                    self._ownership.stored(claim)
                     return
             except LeaseNotFound:
                 self._lose(lease)
             except TooLarge as error:
                 self._take_back(desired, error)
+            except NoSpace:
+                await self._withdraw_by_deleting(link, lease)
+                raise
             outdated = True
+
+    async def _contest(self, link: Link) -> None:
+        lease = self._lease.id if self._lease else 0
+        if not lease:
+            self._set_claimed(await self._ownership.place_in_rank(link, self.desired.lifecycle, lease))
+        self._set_claimed(await self._ownership.defend_id(link, self.desired.lifecycle, lease))
+
+    def _set_claimed(self, claimed: int) -> None:
+        if claimed != self.desired.lifecycle.claimed:
+            self.desired = self.desired.with_lifecycle(claimed=claimed)
+
+    async def _withdraw_by_deleting(self, link: Link, lease: Lease) -> None:
+        """A full etcd can't store the new state, but traffic must still stop."""
+        keys, wanted = self.worker_keys, self.desired.lifecycle
+        if not takes_traffic(wanted, keys.mark):
+            await keys.delete_alone(link, keys.instance_key, lease.id)
+        # A headless member has no instance. Its group stops once the member is missing.
+        stored = keys.lifecycle
+        if stored and is_headless(stored) and stored.state == "ready" != wanted.state:
+            await keys.delete_alone(link, keys.lifecycle_key, lease.id)
 
     def _take_back(self, refused: Desired, error: TooLarge) -> None:
         """What etcd will never take must not block later changes. The card is the likely cause."""
@@ -153,15 +194,6 @@ class Reconciler:
         kept = replace(self._accepted, lifecycle=self.desired.lifecycle)
         self.desired = self._accepted if kept == refused else kept
         self.refusal = Refusal(error, refused, self.desired)
-
-    def _check_ownership(self) -> None:
-        stored, ours = self.worker_keys.lifecycle, self.desired.lifecycle
-        if stored is None or stored.claimed <= ours.claimed:
-            return  # Ours, or a predecessor's that has not expired or that a restore brought back.
-        if self._accepted:
-            raise Superseded(f"{self.desired.name} was registered again by a newer process, so this one stops")
-        # A new process wins even where its clock is behind.
-        self.desired = self.desired.with_lifecycle(claimed=stored.claimed + 1)
 
     def _lose(self, lease: Lease) -> None:
         if lease is self._lease:

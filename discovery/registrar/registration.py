@@ -6,10 +6,11 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import ExitStack, asynccontextmanager, closing
 from functools import partial
-from typing import Literal, TypedDict, Unpack
+from typing import Literal, TypedDict, cast
 
 import anyio
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from .._support.tasks import ShieldedTask, background
 from .._support.telemetry import tracer
@@ -17,12 +18,12 @@ from ..errors import AccessDenied, Closed, InvalidInput, RollbookError, Supersed
 from ..etcd import Etcd
 from ..etcd.leases import LeaseRenewer
 from ..etcd.watching import KeyWatcher
-from ..format.cards import ModelCard
+from ..format.cards import NOTHING, ModelCard
 from ..format.keys import parse_endpoint
 from ..format.membership import Membership
 from ..format.records import FORMAT, Lifecycle, Mark, State, is_dynamo
 from ..format.validation import checked_url, worker_id
-from .desired import Desired
+from .desired import Desired, is_headless
 from .namespace_guard import refuse_dynamo_namespace
 from .reconciler import Reconciler
 from .worker_keys import keyspace
@@ -136,8 +137,34 @@ class Registration:
     async def resume(self) -> bool:
         return await self.update(state="ready")
 
-    async def update(self, **changes: Unpack[Update]) -> bool:
-        """Make several changes at one revision. What is already so is not written."""
+    async def update(
+        self,
+        *,
+        card: ModelCard | UnsetType = UNSET,
+        taints: Iterable[str] | UnsetType = UNSET,
+        adapters: Iterable[str] | UnsetType = UNSET,
+        state: State | UnsetType = UNSET,
+        reason: str | UnsetType = UNSET,
+        labels: Mapping[str, str] | UnsetType = UNSET,
+        group: Membership | UnsetType | None = UNSET,
+        counts_requests: bool | UnsetType = UNSET,
+        in_flight: int | UnsetType | None = UNSET,
+        restarted: bool = False,
+    ) -> bool:
+        """Make several changes that readers see together. What is already so is not written."""
+        given = {
+            "card": card,
+            "taints": taints,
+            "adapters": adapters,
+            "state": state,
+            "reason": reason,
+            "labels": labels,
+            "group": group,
+            "counts_requests": counts_requests,
+            "in_flight": in_flight,
+            "restarted": restarted,
+        }
+        changes = cast(Update, {name: value for name, value in given.items() if value is not UNSET})
         self.etcd.check()
         if self.status == "closed":
             raise self.error or Closed(f"{self.name} is no longer registered")
@@ -155,8 +182,6 @@ class Registration:
 
 
 def _changed(desired: Desired, changes: Update) -> Desired:
-    if unknown := changes.keys() - Update.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     if "card" in changes:
         desired = desired.with_card(changes["card"])
     if "taints" in changes:
@@ -170,7 +195,7 @@ def _changed(desired: Desired, changes: Update) -> Desired:
         fields = {"reason": "", "since": round(time.time(), 3)} | fields
     desired = desired.with_lifecycle(**fields) if fields else desired
     lifecycle = desired.lifecycle
-    if not (lifecycle.group and lifecycle.group.headless):
+    if not is_headless(lifecycle):
         if not lifecycle.url:
             raise InvalidInput("a worker needs a URL, unless it is a headless member of a group")
         if lifecycle.state == "ready" and desired.card is None:
@@ -196,7 +221,19 @@ def first_desired(endpoint: str, card: ModelCard | None, url: str, options: Opti
 
 @asynccontextmanager
 async def register(
-    etcd: Etcd, endpoint: str, card: ModelCard | None, *, url: str = "", **options: Unpack[Options]
+    etcd: Etcd,
+    endpoint: str,
+    card: ModelCard | None,
+    *,
+    url: str = "",
+    id: str | int | None = None,
+    ttl: float | None = None,
+    taints: Iterable[str] | None = None,
+    adapters: Iterable[str] = (),
+    state: State = "ready",
+    reason: str = "",
+    labels: Mapping[str, str] = NOTHING,
+    group: Membership | None = None,
 ) -> AsyncIterator[Registration]:
     """Register a worker on `namespace.component.endpoint` until the block ends.
 
@@ -204,8 +241,10 @@ async def register(
     process registers the same id, the block is cancelled and `Superseded` is raised.
     """
     etcd.check()
+    options = Options(id=id, adapters=adapters, state=state, reason=reason, labels=labels, group=group)
+    if taints is not None:  # Else the card's own count.
+        options["taints"] = taints
     desired = first_desired(endpoint, card, url, options)
-    ttl = options.get("ttl")
     if ttl is None:
         ttl = etcd.settings.lease_ttl
     if not 0 < ttl <= MAX_TTL:

@@ -1,4 +1,4 @@
-"""One worker's keys in etcd: reading them, and making them what they should be."""
+"""One worker's keys in etcd: reading them, and changing them under a guard."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +10,6 @@ from ..etcd import etcd_pb2 as pb
 from ..etcd.ops import Span
 from ..format.keys import Keyspace
 from ..format.records import Lifecycle, Mark, read_lifecycle, read_mark
-from ..format.stored_card import with_taints
 
 T = TypeVar("T")
 
@@ -24,7 +23,10 @@ def keyspace_of(settings: Settings) -> Keyspace:
 
 
 class WorkerKeys:
-    """The keys as they were last read or written."""
+    """One worker's keys, as this process last read or wrote them.
+
+    `stored` may be out of date at any time, so a write that rests on it is guarded by `unchanged`.
+    """
 
     def __init__(self, keys: Keyspace, name: str) -> None:
         self.instance_key = keys.key("instances", name)
@@ -38,13 +40,19 @@ class WorkerKeys:
             Span(*keys.cards(name)),
         )
         self.stored: dict[bytes, pb.KeyValue] = {}
-        self._read_at = 0
+        self.read_at = 0
         self._written_at: set[int] = set()
 
     async def read(self, link: Link) -> None:
-        reply = await link.txn(map(ops.get, self.spans))
-        self.stored = {kv.key: kv for each in reply.replies for kv in each.range.kvs}
-        self._read_at = reply.header.revision
+        """All at one revision."""
+        try:
+            reply = await link.txn(map(ops.get, self.spans))
+            revision, pages = reply.header.revision, [each.range for each in reply.replies]
+        except (NoSpace, TooLarge):  # Before 3.4.20 and 3.5.7, a full etcd refuses even a transaction that only reads.
+            revision = await link.revision(self.lifecycle_key)
+            pages = [await link.range(span, revision=revision) for span in self.spans]
+        self.stored = {kv.key: kv for page in pages for kv in page.kvs}
+        self.read_at = revision
         self._written_at.clear()
 
     def accounts_for(self, revision: int) -> bool:
@@ -52,7 +60,7 @@ class WorkerKeys:
         if revision in self._written_at:
             self._written_at = {each for each in self._written_at if each >= revision}
             return True
-        return revision <= self._read_at
+        return revision <= self.read_at
 
     @property
     def lifecycle(self) -> Lifecycle | None:
@@ -65,46 +73,12 @@ class WorkerKeys:
     def unchanged(self, *keys: bytes) -> list[pb.Guard]:
         return [ops.unchanged(key, self.stored.get(key)) for key in keys]
 
-    async def write(self, link: Link, records: dict[bytes, bytes], lease: int, *, for_dynamo: bool) -> bool:
-        """Store exactly `records`, under the lease. False if the owner or the mark changed meanwhile."""
-        surplus = [key for key in self.stored if key not in records and key != self.mark_key]
-        surplus.sort(key=lambda key: key != self.instance_key)
-        puts = [
-            ops.put(key, value, lease)
-            for key, value in records.items()
-            if (kv := self.stored.get(key)) is None or kv.lease != lease or kv.value != value
-        ]
-        deletes = [ops.delete(Span(key)) for key in surplus]
-        # A running Dynamo watcher takes a changed card only after the old one is deleted.
-        retired = [ops.delete(Span(op.put.key)) for op in puts if for_dynamo and self._replaces_card(op.put)]
-        if retired:  # With a put, so that a full etcd refuses this too, and the old card stays.
-            retired.insert(0, ops.put(self.lifecycle_key, records[self.lifecycle_key], lease))
-        try:
-            for step in (retired, deletes[:1] + puts + deletes[1:]):
-                for batch in ops.batches(step):
-                    if not await self._commit(link, batch):
-                        return False
-        except NoSpace:
-            # A full etcd still takes plain deletes, so a worker can always stop its traffic.
-            if self.instance_key in surplus and self.stored[self.instance_key].lease == lease:
-                await link.delete(Span(self.instance_key))
-            raise
-        return True
+    def is_adapter(self, key: bytes) -> bool:
+        return key != self.card_key and key.startswith(self.card_key)
 
-    async def remove(self, link: Link, lease: int) -> None:
-        """Delete the keys, if they are still the lease's.
-
-        The lifecycle goes first, while an expiring lease deletes in key order. That is how watchers tell
-        a worker that signed off from one that was lost.
-        """
-        instance, lifecycle, _, cards = self.spans
-        await link.txn(map(ops.delete, (lifecycle, instance, cards)), [ops.leased(self.lifecycle_key, lease)])
-
-    async def _commit(self, link: Link, batch: list[pb.Op]) -> bool:
-        try:
-            reply = await link.txn(batch, self.unchanged(self.lifecycle_key, self.mark_key))
-        except TooLarge as error:
-            raise TooLarge(f"{error}: {sum(op.ByteSize() for op in batch):,} bytes") from None
+    async def commit(self, link: Link, batch: list[pb.Op]) -> bool:
+        """Put and delete single keys at one revision. False if the lifecycle or the mark changed meanwhile."""
+        reply = await link.txn(ops.nested(batch), self.unchanged(self.lifecycle_key, self.mark_key))
         if reply.succeeded:
             revision = reply.header.revision
             self._written_at.add(revision)
@@ -117,13 +91,19 @@ class WorkerKeys:
                     del self.stored[op.delete.key]
         return reply.succeeded
 
-    def _replaces_card(self, put: pb.Put) -> bool:
-        if not put.key.startswith(self.card_key) or put.key not in self.stored:
-            return False
-        try:
-            return with_taints(self.stored[put.key].value, ()) != with_taints(put.value, ())
-        except InvalidInput:
-            return True
+    async def delete_alone(self, link: Link, key: bytes, lease: int) -> None:
+        """Delete the key if it was read as the lease's, by the one write that a full etcd always takes."""
+        if (kv := self.stored.get(key)) and kv.lease == lease:
+            await link.delete(Span(key))
+
+    async def remove(self, link: Link, lease: int) -> None:
+        """Delete the keys, if they are still the lease's.
+
+        The lifecycle goes first, while an expiring lease deletes in key order. That is how watchers tell
+        a worker that signed off from one that was lost.
+        """
+        instance, lifecycle, _, cards = self.spans
+        await link.txn(map(ops.delete, (lifecycle, instance, cards)), [ops.leased(self.lifecycle_key, lease)])
 
     def _valid(self, key: bytes, read: Callable[[bytes], T]) -> T | None:
         with suppress(KeyError, InvalidInput):

@@ -3,15 +3,16 @@
 Each connection runs its own event loop in a thread, so leases stay alive whatever the caller does.
 """
 
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, closing, contextmanager
-from functools import partial
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack
+from functools import partial, wraps
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from rollbook import discovery
-from rollbook.discovery import Closed, Credentials, Etcd, ModelCard, RollbookError
-from rollbook.discovery.format.records import Mark
-from rollbook.discovery.registrar.registration import Options, Update
+from rollbook.discovery import Closed, Credentials, Etcd, Membership, ModelCard, RollbookError
+from rollbook.discovery._support.timing import DEFAULT_TIMING, Timing
+from rollbook.discovery.format.cards import NOTHING
+from rollbook.discovery.format.records import Mark, State
 
 from .. import watching
 from ..fleet.selector import ANY, Selector
@@ -25,6 +26,8 @@ Source = TypeVar("Source", Etcd, relay.Relay)
 
 
 class Connection(Generic[Source]):
+    """An async connection, and the thread that runs it until the block ends. Any other thread may call it."""
+
     def __init__(self, portal: Portal, source: Source) -> None:
         self.source: Source = source
         """The async connection, to pass to functions that `run` runs."""
@@ -53,8 +56,11 @@ def connect(
     timeout: float | None = None,
     key_prefix: str | None = None,
     credentials: Credentials | None = None,
+    timing: Timing = DEFAULT_TIMING,
 ) -> AbstractContextManager[Connection[Etcd]]:
-    return _connected(discovery.connect(endpoints, timeout=timeout, key_prefix=key_prefix, credentials=credentials))
+    return _connected(
+        discovery.connect(endpoints, timeout=timeout, key_prefix=key_prefix, credentials=credentials, timing=timing)
+    )
 
 
 def connect_relay(
@@ -64,6 +70,8 @@ def connect_relay(
 
 
 class Watch:
+    """A fleet as it changes. Any number of threads can read it, and a slow one holds up nothing."""
+
     def __init__(self, connection: Connection[Etcd] | Connection[relay.Relay], fleet: watching.Watch) -> None:
         self.source = fleet
         """The async watch, to pass to functions that `Connection.run` runs."""
@@ -106,6 +114,18 @@ def watch(
         yield Watch(connection, fleet)
 
 
+def _blocking(
+    method: Callable[Concatenate[discovery.Registration, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Registration", P], T]:
+    """The method's blocking form, with the same parameters."""
+
+    @wraps(method)
+    def call(self: "Registration", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self.connection.run(method, self.source, *args, **kwargs)
+
+    return call
+
+
 class Registration:
     """If a newer process takes the id, each change raises `Superseded`, and so does leaving the block."""
 
@@ -138,26 +158,13 @@ class Registration:
     def adapters(self) -> frozenset[str]:
         return self.source.adapters
 
-    def set_taints(self, taints: Iterable[str]) -> bool:
-        return self.connection.run(self.source.set_taints, taints)
-
-    def set_card(self, card: ModelCard) -> bool:
-        return self.connection.run(self.source.set_card, card)
-
-    def add_adapter(self, name: str) -> bool:
-        return self.connection.run(self.source.add_adapter, name)
-
-    def remove_adapter(self, name: str) -> bool:
-        return self.connection.run(self.source.remove_adapter, name)
-
-    def withdraw(self, reason: str = "") -> bool:
-        return self.connection.run(self.source.withdraw, reason)
-
-    def resume(self) -> bool:
-        return self.connection.run(self.source.resume)
-
-    def update(self, **changes: Unpack[Update]) -> bool:
-        return self.connection.run(self.source.update, **changes)
+    set_taints = _blocking(discovery.Registration.set_taints)
+    set_card = _blocking(discovery.Registration.set_card)
+    add_adapter = _blocking(discovery.Registration.add_adapter)
+    remove_adapter = _blocking(discovery.Registration.remove_adapter)
+    withdraw = _blocking(discovery.Registration.withdraw)
+    resume = _blocking(discovery.Registration.resume)
+    update = _blocking(discovery.Registration.update)
 
 
 @contextmanager
@@ -167,7 +174,28 @@ def register(
     card: ModelCard | None,
     *,
     url: str = "",
-    **options: Unpack[Options],
+    id: str | int | None = None,
+    ttl: float | None = None,
+    taints: Iterable[str] | None = None,
+    adapters: Iterable[str] = (),
+    state: State = "ready",
+    reason: str = "",
+    labels: Mapping[str, str] = NOTHING,
+    group: Membership | None = None,
 ) -> Iterator[Registration]:
-    with connection.enter(discovery.register(connection.source, endpoint, card, url=url, **options)) as me:
+    scope = discovery.register(
+        connection.source,
+        endpoint,
+        card,
+        url=url,
+        id=id,
+        ttl=ttl,
+        taints=taints,
+        adapters=adapters,
+        state=state,
+        reason=reason,
+        labels=labels,
+        group=group,
+    )
+    with connection.enter(scope) as me:
         yield Registration(connection, me)

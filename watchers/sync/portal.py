@@ -23,6 +23,8 @@ class _Abandoned(Exception):
 
 
 class Portal:
+    """Runs each call on its loop, and blocks the caller until that ends. After `close`, calls raise `Closed`."""
+
     def __init__(self) -> None:
         self._pid = os.getpid()
         self._lock = threading.Lock()  # So that no call is handed to a loop that has been told to stop.

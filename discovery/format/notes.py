@@ -1,0 +1,48 @@
+"""The fields of a stored lifecycle that are about the writing, not the worker. No entry of a snapshot holds them."""
+
+import hashlib
+from contextlib import suppress
+
+import msgspec
+from msgspec import Raw, Struct
+
+
+class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What tells the newer of two registrars without a clock. It stays the same when a lost lease is replaced."""
+
+    lease: str
+    """The registrar's first lease, in hex."""
+    revision: int
+    """etcd's, just before the registrar's first write."""
+    replaces: str = ""
+    """The `lease` of the claim that it took the id from."""
+
+
+class Notes(Struct, frozen=True, omit_defaults=True, gc=False):
+    claim: Claim | None = None
+    hidden_adapters: frozenset[str] = frozenset()
+    """The digests of stored adapters that don't count, during a change that takes several transactions."""
+
+
+_notes = msgspec.json.Decoder(Notes)
+_fields = msgspec.json.Decoder(dict[str, Raw])
+
+
+def read_notes(lifecycle: bytes) -> Notes:
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        return _notes.decode(lifecycle)
+    return Notes()
+
+
+def with_note(lifecycle: bytes, name: str, value: Claim | frozenset[str]) -> bytes:
+    """The record with this note set, or without it if the value is empty."""
+    fields = _fields.decode(lifecycle)
+    fields.pop(name, None)
+    if value:
+        fields[name] = Raw(msgspec.json.encode(value, order="deterministic"))
+    return msgspec.json.encode(fields)
+
+
+def adapter_digest(suffix: str) -> str:
+    """Short, so that the most adapters that a worker can have fit in one request beside the largest card."""
+    return hashlib.sha256(suffix.encode()).hexdigest()[:12]

@@ -1,0 +1,128 @@
+"""Which of two registrars is the newer, for one id or for one rank of a group. Hosts' clocks don't decide it."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import anyio
+from msgspec.structs import replace
+
+from ..errors import InvalidInput, LeaseNotFound, Superseded
+from ..etcd import Link, ops
+from ..etcd import etcd_pb2 as pb
+from ..etcd.ops import Span
+from ..format.notes import Claim, read_notes
+from ..format.records import Lifecycle, read_lifecycle
+from .worker_keys import WorkerKeys
+
+# Each member reads this many when it registers, so that a fleet's start doesn't cost the square of its size.
+_MOST_NEIGHBOURS = 256
+_POLL = 0.02
+
+
+class _Holder(NamedTuple):
+    record: pb.KeyValue
+    lifecycle: Lifecycle
+    claim: Claim | None
+    """None from rollbook 0.1.0."""
+
+
+def _holder(record: pb.KeyValue | None) -> _Holder | None:
+    with suppress(InvalidInput):
+        if record is not None:
+            return _Holder(record, read_lifecycle(record.value), read_notes(record.value).claim)
+    return None
+
+
+class Ownership:
+    """One registrar's claim.
+
+    A registrar that has never been stored is the newest. For one that has, the first evidence that applies decides:
+
+    1. One of the two has taken the other's place before.
+    2. Only the rival has lost a lease: it is one that returns, and so the older.
+    3. The rival came at a higher revision.
+    4. The rival still has its first lease. If it lives, it came after a wipe; if not, a restore brought it back.
+    """
+
+    def __init__(self, keys: WorkerKeys, name: str) -> None:
+        self._keys = keys
+        self._name = name
+        self._claim: Claim | None = None  # Once it has been stored.
+        self._older: set[str] = set()
+
+    async def defend_id(self, link: Link, ours: Lifecycle, lease: int) -> int:
+        """The `claimed` that outranks whoever else holds the id. Raises `Superseded` if that one is newer."""
+        rival = self._rival(lease)
+        if rival is None:
+            return ours.claimed
+        if await self._is_newer(link, rival, ours, lease):
+            raise Superseded(f"{self._name} was registered again by a newer process, so this one stops")
+        return max(ours.claimed, rival.lifecycle.claimed + 1)
+
+    async def place_in_rank(self, link: Link, ours: Lifecycle, lease: int) -> int:
+        """The `claimed` that orders this member rightly among those with its rank, as readers compare it."""
+        claimed = ours.claimed
+        if ours.group is None:
+            return claimed
+        endpoint = self._keys.lifecycle_key.rpartition(b"/")[0]
+        for record in (await link.range(Span(endpoint + b"/", endpoint + b"0"), limit=_MOST_NEIGHBOURS)).kvs:
+            rival = _holder(record) if record.key != self._keys.lifecycle_key else None
+            place = rival and rival.lifecycle.group
+            if rival and place and (place.name, place.rank) == (ours.group.name, ours.group.rank):
+                if await self._is_newer(link, rival, ours, lease):
+                    claimed = max(0, min(claimed, rival.lifecycle.claimed - 1))
+                else:
+                    claimed = max(claimed, rival.lifecycle.claimed + 1)
+                    self._older.update([rival.claim.lease] if rival.claim else [])
+        return claimed
+
+    def claim(self, lease: int) -> Claim:
+        """What to store under this lease."""
+        claim = self._claim or Claim(f"{lease:x}", self._keys.read_at)
+        holder = _holder(self._keys.stored.get(self._keys.lifecycle_key))
+        if holder is None or holder.claim is None:
+            return claim
+        if holder.claim.lease == claim.lease:
+            return holder.claim
+        return replace(claim, replaces=holder.claim.lease) if claim.lease == f"{lease:x}" else claim
+
+    def stored(self, claim: Claim) -> None:
+        self._claim = claim
+        self._older.add(claim.replaces)
+
+    def _rival(self, lease: int) -> _Holder | None:
+        holder = _holder(self._keys.stored.get(self._keys.lifecycle_key))
+        ours = self._claim.lease if self._claim else f"{lease:x}"
+        return None if holder and holder.claim and holder.claim.lease == ours else holder
+
+    async def _is_newer(self, link: Link, rival: _Holder, lifecycle: Lifecycle, lease: int) -> bool:
+        ours, theirs = self._claim, rival.claim
+        if ours is None:
+            return False
+        if theirs is None:
+            return rival.lifecycle.claimed > lifecycle.claimed
+        if theirs.replaces == ours.lease or theirs.lease in self._older:
+            return theirs.replaces == ours.lease
+        returning = theirs.lease != f"{rival.record.lease:x}"
+        if returning and ours.lease == f"{lease:x}":
+            return False  # If our lease is lost too, etcd refuses the write, and this is asked again.
+        if returning:
+            return (theirs.revision, theirs.lease) > (ours.revision, ours.lease)
+        if theirs.revision > ours.revision or await _repairs(link, rival.record):
+            return True
+        self._older.add(theirs.lease)
+        return False
+
+
+async def _repairs(link: Link, record: pb.KeyValue) -> bool:
+    """Whether the record's registrar lives, in which case it takes away a space that means nothing to readers."""
+    nudged = record.value + b" "
+    with suppress(LeaseNotFound):
+        await link.txn([ops.put(record.key, nudged, record.lease)], [ops.unchanged(record.key, record)])
+    deadline = anyio.current_time() + link.timing.reconnect_grace
+    while anyio.current_time() < deadline:
+        now = (await link.range(Span(record.key))).kvs
+        if not now or now[0].value != nudged:
+            return bool(now)
+        await anyio.sleep(_POLL)
+    return False
