@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import pytest
 
@@ -7,7 +8,7 @@ from rollbook.discovery._support.tasks import task_group
 from rollbook.discovery.etcd import ops
 from rollbook.discovery.etcd.ops import Span
 from rollbook.watchers import Selector, WouldEmpty, clear_marks, cordon, drain, taint, uncordon, watch
-from tests.rig.records import card, instance, key, name, registered, stored, worker, workers, write
+from tests.rig.records import card, instance, key, mark, name, registered, stored, worker, workers, write
 from tests.rig.waiting import eventually, live_with, until
 
 
@@ -138,3 +139,32 @@ async def test_the_check_for_emptying_sees_the_cordon_just_before(etcd):
             with pytest.raises(WouldEmpty):
                 await cordon(etcd, name(2))
             await uncordon(etcd, name(1))
+
+
+BLUE = Selector(taints={"blue"})
+MISTAKES = [
+    (TypeError, {"worker": "1", "dryrun": True}),
+    (TypeError, {"scope": "prod", "selector": BLUE}),
+    (TypeError, {"worker": "1", "dry_run": None}),
+    (TypeError, {"scope": "prod", "where": None}),
+    (TypeError, {"scope": "prod", "where": "taint=blue"}),
+    (TypeError, {"scope": "prod", "worker": 0}),
+    (TypeError, {"scope": "prod", "worker": []}),
+    (TypeError, {"scope": [], "where": BLUE}),
+    (InvalidInput, {"scope": "prod", "worker": ""}),
+    (InvalidInput, {"scope": "", "where": BLUE}),
+    (InvalidInput, {"scope": "prod", "where": Selector(prefer={"blue": 1})}),
+]
+
+
+async def test_a_mistake_that_could_widen_the_target_changes_nothing(cluster, etcd):
+    revision = await write(etcd, worker(1, taints=["blue"]) | workers([2, 3]) | mark(3, cordoned=True))
+    forced = partial(cordon, force=True), partial(drain, force=True)
+    for action in (*forced, partial(taint, add={"a"}), uncordon, clear_marks):
+        for error, arguments in MISTAKES:
+            with pytest.raises(error):
+                await action(etcd, **arguments)
+    for arguments in ({"force": "no"}, {"reason": 7}):
+        with pytest.raises(TypeError):
+            await cordon(etcd, scope="prod", **arguments)
+    assert cluster.revision() == revision

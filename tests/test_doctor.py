@@ -16,6 +16,7 @@ async def troubles(endpoints):
     return {(each.level, each.check) for each in findings if each.level != "ok" and each.check != "version"}
 
 
+@pytest.mark.slow
 async def test_a_cluster_that_loses_members(version):
     with Cluster(version, size=3) as cluster:
         async with connect(cluster.endpoints) as etcd, registered(etcd):
@@ -42,6 +43,13 @@ async def test_bad_records(cluster, etcd):
         ("warning", "quorum"),
     }
     assert "rollbook marks clear prod.llama.generate/3" in (await run("doctor", etcd=cluster.endpoints, status=1)).out
+
+
+async def test_a_record_that_may_be_from_a_newer_writer_is_never_to_be_deleted(cluster, etcd):
+    await write(etcd, worker(1, max_num_seqs="a later type") | mark(1, format=2))
+    findings = await diagnose(Settings.resolve(cluster.endpoints))
+    assert [each.advice.count("upgrade") for each in findings if each.check == "invalid"] == [1, 1]
+    assert not any("etcdctl del" in each.advice for each in findings)
 
 
 async def test_alarms_compaction_and_mixed_clusters(version, cluster):

@@ -35,7 +35,7 @@ async def test_the_rendezvous_names_who_is_missing_and_can_be_tried_again(etcd):
 
         async def gives_up(ranks):
             with pytest.raises(RankTimeout, match="rank 2 did not come"):
-                await ranks.rendezvous(3)
+                await ranks.rendezvous(1)
 
         await gather([partial(gives_up, leader), partial(gives_up, second)])
         assert leader.connected == second.connected == 2
@@ -146,11 +146,11 @@ async def test_a_leader_that_leaves_delivers_first_and_is_then_named(etcd):
 @pytest.mark.parametrize(
     "victim, doing, how",
     [
-        (0, "barrier", signal.SIGKILL),
-        (2, "barrier", signal.SIGKILL),
-        (0, "stream", signal.SIGKILL),
+        pytest.param(0, "barrier", signal.SIGKILL, marks=pytest.mark.slow),
+        pytest.param(2, "barrier", signal.SIGKILL, marks=pytest.mark.slow),
+        pytest.param(0, "stream", signal.SIGKILL, marks=pytest.mark.slow),
         (2, "stream", signal.SIGKILL),
-        (2, "barrier", signal.SIGSTOP),
+        pytest.param(2, "barrier", signal.SIGSTOP, marks=pytest.mark.slow),
     ],
 )
 async def test_when_a_process_dies_every_waiter_names_it(cluster, victim, doing, how):
@@ -172,6 +172,7 @@ async def test_when_a_process_dies_every_waiter_names_it(cluster, victim, doing,
             assert await process.exits() == 0 and "Traceback" not in process.err
 
 
+@pytest.mark.slow
 async def test_the_example(cluster):
     result = await finish(Process(sys.executable, "examples/ranks.py", env={"ETCD_ENDPOINTS": cluster.endpoints}))
     assert result.out.count("was finished by ranks [1, 2, 3, 4]") == 3

@@ -29,11 +29,11 @@ async def test_the_records_share_a_revision_and_a_lease_and_go_on_exit(cluster, 
 
 
 async def test_an_idle_worker_outlives_its_ttl_and_writes_nothing(cluster, etcd):
-    async with register(etcd, ENDPOINT, CARD, url=URL, ttl=2, taints={"a"}) as me:
+    async with register(etcd, ENDPOINT, CARD, url=URL, ttl=1, taints={"a"}) as me:
         revision = cluster.revision()
         await me.set_taints({"a"})
         await me.set_card(CARD)
-        await anyio.sleep(4)  # Time itself is under test.
+        await anyio.sleep(2)  # Time itself is under test.
         assert cluster.revision() == revision and len(cluster.keys()) == 3
 
 
@@ -167,3 +167,13 @@ async def test_shielded_clean_up_of_a_cancelled_block_can_still_withdraw(cluster
                 assert await me.withdraw()
                 last = await until(fleet, lambda s: me.name in s.excluded)
     assert last.status == "live" and cluster.keys() == []
+
+
+async def test_a_misspelt_keyword_is_a_type_error(cluster, etcd):
+    for option in ("taint", "in_flight", "restarted"):
+        with pytest.raises(TypeError, match=option):
+            register(etcd, ENDPOINT, CARD, url=URL, **{option: 1})
+    async with register(etcd, ENDPOINT, CARD, url=URL) as me:
+        with pytest.raises(TypeError, match="status"):
+            await me.update(taints={"a"}, status="draining")
+        assert cluster.revision() == 2

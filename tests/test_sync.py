@@ -59,3 +59,15 @@ def test_a_superseded_registration_says_so(cluster):
             etcd.run(older.source.wait_for, lambda me: me.status == "closed")
             with pytest.raises(Superseded):
                 older.set_taints({"late"})
+
+
+def test_a_misspelt_keyword_is_a_type_error(cluster):
+    with sync.connect(cluster.endpoints) as etcd:
+        with pytest.raises(TypeError, match="taint"):
+            sync.register(etcd, ENDPOINT, CARD, url=URL, taint={"a"})
+        with sync.register(etcd, ENDPOINT, CARD, url=URL) as me:
+            with pytest.raises(TypeError, match="status"):
+                me.update(taints={"a"}, status="draining")
+            with pytest.raises(TypeError, match="dryrun"):
+                etcd.run(cordon, etcd.source, me.name, force=True, dryrun=True)
+            assert cluster.revision() == 2

@@ -50,7 +50,7 @@ class Collector:
             yield f"http://{over_grpc if protocol == 'grpc' else over_http}"
 
 
-@pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
+@pytest.mark.parametrize("protocol", ["grpc", pytest.param("http/protobuf", marks=pytest.mark.slow)])
 async def test_spans_metrics_and_alarms_are_exported(cluster, etcd, protocol):
     collector = Collector()
     await write(etcd, instance(1))

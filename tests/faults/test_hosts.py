@@ -18,6 +18,7 @@ from tests.rig.cluster import Cluster
 from tests.rig.ports import free_port
 from tests.rig.processes import Process, finish, run
 from tests.rig.records import card, name, registered, worker, workers, write
+from tests.rig.serving import served
 from tests.rig.waiting import eventually, until
 from tests.rig.wire import Wire
 
@@ -54,11 +55,12 @@ async def cancel_by_task(work, delay):
 
 
 @pytest.mark.parametrize("cancel", [cancel_by_scope, cancel_by_task])
-async def test_cancellation_at_any_point_leaves_nothing(cluster, etcd, cancel):
+@pytest.mark.parametrize("stride", [6, pytest.param(1, marks=pytest.mark.slow)])
+async def test_cancellation_at_any_point_leaves_nothing(cluster, etcd, cancel, stride):
     await write(etcd, workers(range(1, 301), "other.llama.generate"))
     await everything(cluster.endpoints, entered=True)
     tasks, open_sockets = asyncio.all_tasks(), sockets()
-    for step in range(60):  # Through connecting, listing, granting, writing and reading.
+    for step in range(0, 60, stride):  # Through connecting, listing, granting, writing and reading.
         await cancel(everything(cluster.endpoints), step * 0.0005)
         assert not any("/prod/" in key for key in cluster.keys("v1/instances/"))
     await cancel(everything(f"127.0.0.1:{free_port()}"), 0.2)  # In a backoff.
@@ -68,14 +70,16 @@ async def test_cancellation_at_any_point_leaves_nothing(cluster, etcd, cancel):
     await back_to(tasks, open_sockets, cluster)
 
 
-async def test_2000_watches_opened_and_closed_leave_nothing(cluster, etcd):
+@pytest.mark.parametrize("count", [100, pytest.param(2000, marks=pytest.mark.slow)])
+async def test_watches_opened_and_closed_leave_nothing(cluster, etcd, count):
     tasks, open_sockets = asyncio.all_tasks(), sockets()
-    for _ in range(2000):
+    for _ in range(count):
         async with watch(etcd, "quiet"):
             pass
     await back_to(tasks, open_sockets, cluster)
 
 
+@pytest.mark.slow
 async def test_a_reader_that_stalls_or_raises_affects_no_other_and_memory_is_flat(etcd):
     async def churn(steps):
         for step in steps:
@@ -123,6 +127,12 @@ if child == 0:  # It has left both blocks, which are the parent's.
 async def test_use_after_a_fork_is_an_error_and_harms_no_parent(cluster):
     result = await finish(Process(sys.executable, "-c", FORKS, cluster.endpoints))
     assert "before a fork" in result.out and "child: left\nparent: True 1" in result.out
+
+
+async def test_a_child_connects_unless_it_was_forked_while_connected_and_then_says_so(cluster):
+    async with served(cluster.endpoints) as serving:
+        result = await finish(Process(sys.executable, "tests/programs/forking.py", cluster.endpoints, serving.grpc))
+    assert result.out.splitlines() == ["before works"] * 3 + ["while names the fork"] * 6 + ["after works"] * 3
 
 
 async def test_use_from_another_loop_is_an_error(etcd):

@@ -4,6 +4,7 @@ import json
 import signal
 import time
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from types import SimpleNamespace
 
 import anyio
@@ -19,6 +20,7 @@ from rollbook.watchers import sync, taint, watch
 from tests.rig.cluster import Cluster
 from tests.rig.processes import rollbook
 from tests.rig.records import CARD, ENDPOINT, record, registered, stored, write
+from tests.rig.timing import QUICK
 from tests.rig.waiting import eventually, live_with, until
 from tests.rig.wire import Wire
 
@@ -32,6 +34,7 @@ async def test_a_revoked_lease_is_replaced_with_the_same_id_and_the_latest_taint
         assert await stored(etcd) == before and lease not in cluster.leases()
 
 
+@pytest.mark.slow
 async def test_a_process_paused_past_its_ttl_returns(cluster, etcd):
     flags = ["--url", "http://worker-1:8000", "--model", "m", "--probe", "none", "--ttl", "2", "--taint", "a"]
     async with watch(etcd) as fleet:
@@ -58,6 +61,7 @@ async def test_a_deleted_or_overwritten_key_is_repaired(etcd, damage):
     assert await stored(etcd) == {}  # So the repaired keys were under the lease again.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("phase", [0, 1.6, 3.2])
 async def test_a_link_frozen_for_four_seconds_removes_nobody(cluster, etcd, phase):
     with Wire(cluster.endpoints) as wire:
@@ -74,7 +78,7 @@ async def test_a_link_frozen_for_four_seconds_removes_nobody(cluster, etcd, phas
 async def test_a_lost_host_is_gone_when_its_lease_ends(cluster, etcd):
     with Wire(cluster.endpoints) as wire:
         async with (
-            connect(wire.address) as theirs,
+            connect(wire.address, timing=replace(QUICK, sign_off_timeout=0.05)) as theirs,
             registered(theirs),
             registered(theirs, 2, ttl=2),
             watch(etcd) as fleet,
@@ -134,7 +138,7 @@ async def test_a_worker_with_500_adapters_works_and_returns(cluster, etcd):
 async def test_a_write_whose_reply_is_lost_registers_once(cluster):
     with Wire(cluster.endpoints) as wire:
         wire.lose_reply_to(b"card_json")
-        async with connect(wire.address) as etcd, registered(etcd):
+        async with connect(wire.address, timing=replace(QUICK, call_timeout=1)) as etcd, registered(etcd):
             assert wire.accepted > 1
             assert (cluster.revision(), len(cluster.keys()), len(cluster.leases())) == (2, 3, 1)
 
@@ -172,6 +176,7 @@ async def test_twenty_taint_edits_at_once_all_survive_and_a_gone_worker_gets_no_
     assert cluster.keys() == []
 
 
+@pytest.mark.slow
 async def test_when_etcd_is_out_of_space_the_registered_stay_and_a_new_one_waits(version, caplog):
     with Cluster(version, flags=["--quota-backend-bytes=2000000"]) as cluster:
         async with connect(cluster.endpoints) as etcd, watch(etcd) as fleet, anyio.create_task_group() as tasks:
@@ -190,13 +195,12 @@ async def test_when_etcd_is_out_of_space_the_registered_stay_and_a_new_one_waits
                 assert await second.withdraw() is await first.set_card(ModelCard(name="new")) is False
                 await anyio.sleep(3)  # Past the TTL.
                 assert list(fleet.current.workers) == [first.name] and second.name in fleet.current.excluded
-                cluster.ctl("del", "filler")
-                cluster.compact()
-                cluster.ctl("defrag")
+                cluster.free_space("filler")
                 await eventually(lambda: cluster.ctl("alarm", "disarm") is not None and len(fleet.current.workers) == 2)
             tasks.cancel_scope.cancel()
 
 
+@pytest.mark.slow
 async def test_500_registrars_share_streams_and_all_return_after_a_wipe(cluster):
     async with AsyncExitStack() as stack:
         for first in range(0, 500, 10):
@@ -222,6 +226,7 @@ async def test_retries_are_jittered(monkeypatch):
     assert len(set(pauses)) == 100 and 0.5 <= min(pauses[10:]) < 0.7 and 0.8 < max(pauses) <= 1
 
 
+@pytest.mark.slow
 async def test_a_blocked_loop_spares_the_sync_registrar_and_the_async_one_returns(cluster, etcd, caplog):
     with (
         sync.connect(cluster.endpoints) as own,

@@ -73,6 +73,7 @@ async def test_the_documented_roles_are_enough_and_no_more(version):
         assert {"credentials", "compaction", "quorum"} <= checks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["simple", "jwt"])
 async def test_tokens_are_renewed_when_they_expire_and_when_etcd_restarts(version, tmp_path, kind):
     cert, key = Authority(tmp_path).issue("jwt")
@@ -114,6 +115,7 @@ async def test_a_password_is_harmless_where_none_is_needed(cluster):
         assert len(cluster.keys()) == 3 and PASSWORD not in repr(etcd.settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mutual", [False, True])
 async def test_tls(version, tmp_path, mutual):
     authority, stranger = Authority(tmp_path), Authority(tmp_path, "stranger")

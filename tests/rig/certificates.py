@@ -13,15 +13,14 @@ class Authority:
         self._folder, self._name, self._key = folder, name, ec.generate_private_key(ec.SECP256R1())
         self.cert = self._sign(name, self._key, x509.BasicConstraints(ca=True, path_length=None))
 
-    def issue(self, name):
-        """The paths of a certificate for 127.0.0.1, and of its key."""
+    def issue(self, name, *hosts):
+        """The paths of a certificate for 127.0.0.1 and the hosts, and of its key."""
         key = ec.generate_private_key(ec.SECP256R1())
         path = self._folder / f"{name}.key"
         form = serialization.PrivateFormat.TraditionalOpenSSL
         path.write_bytes(key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()))
-        return self._sign(
-            name, key, x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-        ), path
+        names = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), *map(x509.DNSName, hosts)]
+        return self._sign(name, key, x509.SubjectAlternativeName(names)), path
 
     def _sign(self, name, key, extension):
         issuer, subject = (

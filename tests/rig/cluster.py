@@ -1,7 +1,6 @@
 """Real etcd, of one member or several, and the faults that it can have."""
 
 import json
-import os
 import re
 import shutil
 import signal
@@ -9,7 +8,7 @@ import subprocess
 import tempfile
 import time
 import urllib.request
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 
 from rollbook.discovery import connect
@@ -85,14 +84,14 @@ class Cluster:
     def __init__(
         self, version="3.4", size=1, flags=(), scheme="http", host="127.0.0.1", quick=True, partitionable=False
     ):
-        """`quick` keeps the data in memory, and lets a lone member elect itself at once."""
+        """`quick` doesn't wait for the disk, and lets a lone member elect itself at once."""
         self.binary, self.scheme, self.host = programs.etcd(version), scheme, host
         self.flags = [
             *flags,
-            *(["--heartbeat-interval=20", "--election-timeout=100"] if quick and size == 1 else []),
+            *(["--unsafe-no-fsync"] if quick else []),
+            *(["--heartbeat-interval=10", "--election-timeout=50"] if quick and size == 1 else []),
         ]
-        in_memory = quick and os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4 << 30
-        self.home = Path(tempfile.mkdtemp(prefix="rollbook-etcd-", dir="/dev/shm" if in_memory else None))
+        self.home = Path(tempfile.mkdtemp(prefix="rollbook-etcd-"))
         self.members = [Member(self, f"m{index}") for index in range(size)]
         for member in self.members if partitionable else ():
             member.peer_wire = Wire(member.listen_url.removeprefix("http://"))
@@ -151,6 +150,34 @@ class Cluster:
                 f"--initial-advertise-peer-urls={member.peer_url}",
             ),
         )
+
+    def add_learner(self, address):
+        learner = Member(self, "learner")
+        learner.address = address
+        self.ctl("member", "add", learner.name, "--learner", f"--peer-urls={learner.peer_url}")
+        self.members.append(learner)
+        self.flags.append("--initial-cluster-state=existing")
+        learner.start()
+        learner.wait_ready()
+        return learner
+
+    @contextmanager
+    def grpc_proxy(self):
+        """The address of an `etcd grpc-proxy`, which listens a moment later."""
+        address = f"127.0.0.1:{free_port()}"
+        flags = [f"--endpoints={self.endpoints}", f"--listen-addr={address}", f"--data-dir={self.home / 'proxy'}"]
+        with start_etcd(self.binary, ["grpc-proxy", "start", *flags], self.home / "proxy.log") as process:
+            try:
+                yield address
+            finally:
+                process.kill()
+
+    def free_space(self, key):
+        """What an operator does when this key has filled etcd."""
+        self.ctl("del", key)
+        self.compact()
+        self.ctl("defrag")
+        self.ctl("alarm", "disarm")
 
     def leader(self):
         return next(member for member in self.members if member.metric("etcd_server_is_leader"))

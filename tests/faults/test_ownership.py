@@ -1,0 +1,143 @@
+"""Of two processes with one id or one rank, the newer wins, whatever their clocks say."""
+
+import time
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import replace
+from types import SimpleNamespace
+
+import anyio
+import pytest
+
+from rollbook.discovery import Membership, Superseded, connect
+from rollbook.discovery._support.tasks import background
+from rollbook.discovery.registrar import registration
+from rollbook.watchers import watch
+from tests.rig.records import lifecycle, registered, stored, write
+from tests.rig.timing import QUICK
+from tests.rig.waiting import eventually, until
+from tests.rig.wire import Wire
+
+
+@contextmanager
+def clock_behind():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(registration, "time", SimpleNamespace(time=lambda: time.time() - 60))
+        yield
+
+
+@asynccontextmanager
+async def process(cluster, label, number=1, **options):
+    """A registrar with a link of its own, whose being superseded doesn't end the test."""
+
+    async def run(task_status):
+        try:
+            async with connect(wire.address, timing=QUICK) as etcd:
+                async with registered(etcd, number, labels={"is": label}, ttl=2, **options) as me:
+                    task_status.started(me)
+                    await anyio.sleep_forever()
+        except Superseded:
+            pass
+
+    with Wire(cluster.endpoints) as wire:
+        async with background() as tasks:
+            yield await tasks.start(run), wire
+
+
+async def cut(me, wire):
+    wire.cut()
+    await me.wait_for(lambda me: me.error)
+
+
+async def holder(etcd):
+    records = b"".join((await stored(etcd)).values())
+    return [label for label in ("older", "newer") if label.encode() in records]
+
+
+async def held_by(etcd, *labels):
+    async def so():
+        return await holder(etcd) == list(labels)
+
+    await eventually(so)
+
+
+def lose_leases(cluster):
+    for lease in cluster.leases():
+        cluster.ctl("lease", "revoke", lease)
+
+
+def wipe(cluster):
+    cluster.wipe()
+    cluster.start()
+
+
+@pytest.mark.parametrize("loss", [lambda _: None, lose_leases, wipe], ids=["nothing", "expiry", "wipe"])
+async def test_the_older_returns_and_leaves_the_newers_keys_alone(cluster, etcd, loss):
+    await write(etcd, {b"earlier": b"history"})
+    async with process(cluster, "older", adapters={"old"}) as (older, wire), AsyncExitStack() as stack:
+        await cut(older, wire)
+        loss(cluster)
+        with clock_behind():
+            newer, _ = await stack.enter_async_context(process(cluster, "newer"))
+        first, whole = cluster.revision(), await stored(etcd)
+        wire.mend()
+        await older.wait_for(lambda me: isinstance(me.error, Superseded))
+        for revision in range(first, cluster.revision() + 1):
+            assert {key: value.strip() for key, value in (await stored(etcd, revision)).items()} == whole
+        assert await newer.set_taints({"alive"})
+
+
+@pytest.mark.parametrize("met", [True, False], ids=["met", "never met"])
+@pytest.mark.parametrize("first", ["older", "newer"])
+async def test_after_a_wipe_the_newer_wins_whichever_is_back_first(cluster, etcd, met, first):
+    async with process(cluster, "older") as (older, old_wire), AsyncExitStack() as stack:
+        await cut(older, old_wire)
+        if not met:
+            lose_leases(cluster)
+        with clock_behind():
+            newer, new_wire = await stack.enter_async_context(process(cluster, "newer"))
+        await cut(newer, new_wire)
+        wipe(cluster)
+        (old_wire if first == "older" else new_wire).mend()
+        await held_by(etcd, first)
+        old_wire.mend()
+        new_wire.mend()
+        await older.wait_for(lambda me: isinstance(me.error, Superseded))
+        await held_by(etcd, "newer")
+        assert await newer.set_taints({"alive"})
+
+
+async def test_a_predecessor_that_a_restore_brings_back_does_not_stop_its_successor(cluster, etcd):
+    async with registered(etcd, labels={"is": "older"}):
+        cluster.back_up()
+    with clock_behind():
+        async with connect(cluster.endpoints, timing=replace(QUICK, reconnect_grace=0.2)) as own:
+            async with registered(own, labels={"is": "newer"}) as newer:
+                cluster.restore()
+                cluster.start()
+                await held_by(etcd, "newer")
+                assert await newer.set_taints({"alive"})
+
+
+async def test_a_registrar_of_the_first_release_is_ordered_by_claimed(etcd):
+    await write(etcd, lifecycle(1, claimed=2**52))
+    with pytest.raises(Superseded):
+        async with registered(etcd, id="1") as me:
+            assert me.lifecycle.claimed == 2**52 + 1
+            await write(etcd, lifecycle(1, claimed=2**52 + 2))
+            await anyio.sleep_forever()
+
+
+@pytest.mark.parametrize("loss", [lambda _: None, lose_leases, wipe], ids=["nothing", "expiry", "wipe"])
+async def test_of_two_members_with_one_rank_the_newer_counts(cluster, etcd, loss):
+    place = Membership("g", 0, 1)
+    await write(etcd, {b"earlier": b"history"})
+    async with process(cluster, "older", 1, group=place) as (older, wire), AsyncExitStack() as stack:
+        await cut(older, wire)
+        loss(cluster)
+        with clock_behind():
+            newer, _ = await stack.enter_async_context(process(cluster, "newer", 2, group=place))
+        wire.mend()
+        await held_by(etcd, "older", "newer")
+        async with watch(etcd) as fleet:
+            both = await until(fleet, lambda s: s.status == "live" and len(list(s.verdicts())) == 2)
+            assert list(both.workers) == [newer.name]
