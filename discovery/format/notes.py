@@ -24,6 +24,7 @@ class Notes(Struct, frozen=True, omit_defaults=True, gc=False):
     """The digests of stored adapters that don't count, during a change that takes several transactions."""
 
 
+_NO_NOTES = Notes()
 _notes = msgspec.json.Decoder(Notes)
 _fields = msgspec.json.Decoder(dict[str, Raw])
 
@@ -31,7 +32,12 @@ _fields = msgspec.json.Decoder(dict[str, Raw])
 def read_notes(lifecycle: bytes) -> Notes:
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
         return _notes.decode(lifecycle)
-    return Notes()
+    return _NO_NOTES
+
+
+def hidden_adapters(lifecycle: bytes) -> frozenset[str]:
+    """Nearly every record has none, and is not parsed for them."""
+    return (read_notes(lifecycle) if b'"hidden_adapters"' in lifecycle else _NO_NOTES).hidden_adapters
 
 
 def with_note(lifecycle: bytes, name: str, value: Claim | frozenset[str]) -> bytes:

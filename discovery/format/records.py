@@ -60,6 +60,10 @@ class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """For a cordoned Dynamo worker: its instance record, to put back."""
 
 
+def is_cordoned(mark: Mark | None) -> bool:
+    return mark is not None and mark.cordoned
+
+
 class _Transport(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     tcp: str | None = None
     nats_tcp: str | None = None

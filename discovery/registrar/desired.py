@@ -11,7 +11,7 @@ from ..errors import InvalidInput
 from ..format.cards import Lora, ModelCard, slugify
 from ..format.keys import Keyspace
 from ..format.notes import Claim, with_note
-from ..format.records import Lifecycle, Mark, card_record, instance_record, own_record, read_lifecycle
+from ..format.records import Lifecycle, Mark, card_record, instance_record, is_cordoned, own_record, read_lifecycle
 from ..format.stored_card import card_json, with_taints
 from ..format.taints import checked_taints, topology_taints
 from ..format.validation import checked_card
@@ -117,7 +117,7 @@ def is_headless(lifecycle: Lifecycle) -> bool:
 
 def takes_traffic(lifecycle: Lifecycle, mark: Mark | None) -> bool:
     """Whether a worker with a card should have an instance key."""
-    return lifecycle.state == "ready" and not is_headless(lifecycle) and not (mark and mark.cordoned)
+    return lifecycle.state == "ready" and not is_headless(lifecycle) and not is_cordoned(mark)
 
 
 def _check_size(what: str, record: bytes, limit: int) -> None:

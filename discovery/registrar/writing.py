@@ -12,7 +12,7 @@ from ..etcd import Link, ops
 from ..etcd import etcd_pb2 as pb
 from ..etcd.failures import TooManyOps
 from ..etcd.ops import Span
-from ..format.notes import adapter_digest, read_notes, with_note
+from ..format.notes import adapter_digest, hidden_adapters, with_note
 from ..format.stored_card import with_taints
 from .worker_keys import WorkerKeys
 
@@ -69,7 +69,7 @@ class Writer:
         keys = self._keys
         stored = keys.stored.get(keys.lifecycle_key)
         if stored and stored.lease == lease and keys.lifecycle:
-            hidden = read_notes(stored.value).hidden_adapters | self._digests(coming)
+            hidden = hidden_adapters(stored.value) | self._digests(coming)
             return self._changes({keys.lifecycle_key: with_note(stored.value, "hidden_adapters", hidden)}, (), lease)
         if stored or keys.card_key in keys.stored:
             # A predecessor's keys can end with its lease at any moment, so it is taken out of the view first.

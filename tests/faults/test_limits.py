@@ -55,7 +55,7 @@ async def test_500_adapters_come_change_and_go_at_one_revision_each(version, fla
         ("--max-txn-ops=4", CARD, 12),
         ("--max-txn-ops=8", CARD, 40),
         ("--max-request-bytes=20000", CARD, 60),
-        ("--max-txn-ops=128", LARGE, 20),
+        ("--max-txn-ops=128", LARGE, 36),
         pytest.param("--max-txn-ops=128", CARD, 10_000, marks=pytest.mark.slow),
     ],
     ids=["4 ops", "8 ops", "20 kB", "large cards", "10,000"],

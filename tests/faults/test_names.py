@@ -6,15 +6,17 @@ import pytest
 
 from rollbook.discovery import AccessDenied, Credentials, Unreachable, connect
 from rollbook.discovery.etcd import Settings
-from rollbook.watchers import watch
+from rollbook.watchers import connect_relay, watch
 from rollbook.watchers.control.doctor import diagnose
 from tests.rig.certificates import Authority
 from tests.rig.cluster import Cluster
 from tests.rig.names import resolve_to
 from tests.rig.ports import free_port
-from tests.rig.records import registered
+from tests.rig.records import registered, worker, write
+from tests.rig.serving import served
 from tests.rig.timing import QUICK
 from tests.rig.waiting import eventually, live_with
+from tests.rig.wire import Wire
 
 HOST = "etcd.test"
 
@@ -36,9 +38,12 @@ async def test_an_unfit_first_address_is_passed_over_and_doctor_names_it(version
     with on_one_port(Cluster(version), port, 2) as cluster, ExitStack() as stack:
         if unfit == "is a learner":
             odd = cluster.add_learner(f"127.0.0.1:{port}")
-        else:  # Its only peer never starts.
-            stack.push(lonely := on_one_port(Cluster(version, size=2), port))
-            (odd := lonely.members[0]).start()
+        else:
+            broken = Cluster(version, size=2, flags=["--heartbeat-interval=20", "--election-timeout=200"])
+            odd, its_peer = broken.members
+            odd.address = f"127.0.0.1:{port}"
+            stack.enter_context(broken)
+            its_peer.kill()
 
         async def named():
             return any(f"({odd.address}) {unfit}" in message for _, message in await findings(f"{HOST}:{port}"))
@@ -90,3 +95,19 @@ async def test_doctor_forgives_a_family_of_addresses_that_etcd_does_not_listen_o
     with pytest.raises(Unreachable, match="doesn't resolve"):
         async with connect(name, timeout=0.2):
             pass
+
+
+async def test_a_relays_name_with_several_addresses_stands_for_several_relays(cluster, etcd, monkeypatch):
+    port = free_port()
+    resolve_to(monkeypatch, "relay.test", ["127.0.0.1", "127.0.0.2"])
+    with Wire(cluster.endpoints) as upstream:
+        async with (
+            served(upstream.address, f"127.0.0.1:{port}", QUICK) as stale,
+            served(cluster.endpoints, f"127.0.0.2:{port}", QUICK),
+        ):
+            async with connect_relay(stale.grpc) as relay, watch(relay):
+                upstream.cut()
+            await write(etcd, worker(1))
+            for _ in range(5):
+                async with connect_relay(f"relay.test:{port}", timing=QUICK) as relay, watch(relay) as fleet:
+                    assert (fleet.current.status, len(fleet.current.workers)) == ("live", 1)

@@ -17,6 +17,8 @@ from tests.rig.timing import QUICK
 from tests.rig.waiting import eventually, until
 from tests.rig.wire import Wire
 
+BRISK = replace(QUICK, reconnect_grace=0.5)
+
 
 @contextmanager
 def clock_behind():
@@ -31,7 +33,7 @@ async def process(cluster, label, number=1, **options):
 
     async def run(task_status):
         try:
-            async with connect(wire.address, timing=QUICK) as etcd:
+            async with connect(wire.address, timing=BRISK) as etcd:
                 async with registered(etcd, number, labels={"is": label}, ttl=2, **options) as me:
                     task_status.started(me)
                     await anyio.sleep_forever()
@@ -45,7 +47,7 @@ async def process(cluster, label, number=1, **options):
 
 async def cut(me, wire):
     wire.cut()
-    await me.wait_for(lambda me: me.error)
+    await eventually(lambda: me.etcd.error)
 
 
 async def holder(etcd):
@@ -110,7 +112,7 @@ async def test_a_predecessor_that_a_restore_brings_back_does_not_stop_its_succes
     async with registered(etcd, labels={"is": "older"}):
         cluster.back_up()
     with clock_behind():
-        async with connect(cluster.endpoints, timing=replace(QUICK, reconnect_grace=0.2)) as own:
+        async with connect(cluster.endpoints, timing=BRISK) as own:
             async with registered(own, labels={"is": "newer"}) as newer:
                 cluster.restore()
                 cluster.start()

@@ -10,8 +10,7 @@ def resolve_to(monkeypatch, host, addresses):
     def look_up(asked, *args, **kwargs):
         if asked == host and not addresses:
             raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
-        return [
-            each for address in (addresses if asked == host else [asked]) for each in real(address, *args, **kwargs)
-        ]
+        standing_for = addresses if asked == host else [asked]
+        return [each for address in standing_for for each in real(address, *args, **kwargs)]
 
     monkeypatch.setattr(socket, "getaddrinfo", look_up)

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from rollbook.discovery.errors import Closed, RollbookError
 from rollbook.discovery.etcd import Etcd
+from rollbook.discovery.format.records import is_cordoned
 
 from ..fleet.entries import Exclusion, Verdict
 from ..fleet.selector import ANY, Selector
@@ -65,7 +66,7 @@ async def drain(
 def _draining(name: str, verdict: Verdict | None) -> Draining:
     if verdict is None or (isinstance(verdict, Exclusion) and verdict.state == "gone"):
         return Draining(name, "idle", 0)
-    if not (verdict.mark and verdict.mark.cordoned):
+    if not is_cordoned(verdict.mark):
         raise RollbookError(f"{name} was uncordoned while it drained")
     if not (verdict.lifecycle and verdict.lifecycle.counts_requests):
         return Draining(name, "unknown")

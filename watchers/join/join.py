@@ -4,6 +4,7 @@ from collections import OrderedDict
 
 from rollbook.discovery.errors import InvalidInput
 from rollbook.discovery.format.keys import Keyspace
+from rollbook.discovery.format.notes import hidden_adapters
 from rollbook.discovery.format.records import read_adapter, read_base_card, read_instance, read_lifecycle, read_mark
 
 from ..fleet.entries import Entry, Exclusion, Verdict, group_name
@@ -145,5 +146,7 @@ def _set_side_record(records: Records, kind: str, suffix: str | None, value: byt
             records.adapters.pop(suffix, None)
     elif kind == "lifecycle":
         records.lifecycle = None if value is None else read_lifecycle(value)
+        if (hidden := hidden_adapters(value or b"")) != records.hidden_adapters:
+            records.hidden_adapters, records.adapter_names = hidden, None
     else:
         records.mark = None if value is None else read_mark(value)

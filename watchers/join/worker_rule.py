@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from rollbook.discovery.format.notes import adapter_digest
 from rollbook.discovery.format.records import Lifecycle, Mark
 from rollbook.discovery.format.stored_card import StoredCard
 
@@ -24,8 +25,9 @@ class Records(Struct, gc=False):
     mark: Mark | None = None
     adapters: dict[str, str] | None = None
     """Names by key suffix."""
+    hidden_adapters: frozenset[str] = NONE
     adapter_names: frozenset[str] | None = NONE
-    """None when `adapters` has changed, so that other updates don't pay for them."""
+    """None when the two above have changed, so that other updates don't pay for them."""
 
     @property
     def has_worker(self) -> bool:
@@ -44,7 +46,11 @@ def judge(records: Records) -> Verdict | None:
     worker = None
     if isinstance(card, StoredCard):
         if records.adapter_names is None:
-            records.adapter_names = frozenset((records.adapters or {}).values())
+            records.adapter_names = frozenset(
+                adapter
+                for suffix, adapter in (records.adapters or {}).items()
+                if not (records.hidden_adapters and adapter_digest(suffix) in records.hidden_adapters)
+            )
         # A Dynamo worker that sets its taints overwrites the operator's in the card, but not in the mark.
         taints = card.taints | mark.taints if mark else card.taints
         worker = Worker(name, address, taints, records.adapter_names, card, lifecycle, mark)

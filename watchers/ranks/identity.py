@@ -31,10 +31,14 @@ class Identity:
             .sign(key, hashes.SHA256())
             .public_bytes(serialization.Encoding.PEM)
         )
-        pem = key.private_bytes(
+        self._key = key.private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )
-        self.server_credentials = grpc.ssl_server_credentials([(pem, self._certificate)])
+
+    @property
+    def server_credentials(self) -> grpc.ServerCredentials:
+        """Not kept, since gRPC would run for as long as they live, and a forked child could not use it."""
+        return grpc.ssl_server_credentials([(self._key, self._certificate)])
 
     def contact(self, address: str) -> dict[str, str]:
         return {"address": address, "certificate": self._certificate.decode(), "token_sha256": _digest(self.token)}
