@@ -18,7 +18,8 @@ from ..errors import AccessDenied, Closed, InvalidInput, RollbookError, Supersed
 from ..etcd import Etcd
 from ..etcd.leases import LeaseRenewer
 from ..etcd.watching import KeyWatcher
-from ..format.cards import NOTHING, ModelCard
+from ..format.cards import ModelCard
+from ..format.frozen import NOTHING
 from ..format.keys import parse_endpoint
 from ..format.membership import Membership
 from ..format.records import FORMAT, Lifecycle, Mark, State, is_dynamo

@@ -11,7 +11,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from rollbook import discovery
 from rollbook.discovery import Closed, Credentials, Etcd, Membership, ModelCard, RollbookError
 from rollbook.discovery._support.timing import DEFAULT_TIMING, Timing
-from rollbook.discovery.format.cards import NOTHING
+from rollbook.discovery.format.frozen import NOTHING
 from rollbook.discovery.format.records import Mark, State
 
 from .. import watching
