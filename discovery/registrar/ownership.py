@@ -15,7 +15,7 @@ from ..format.records import Lifecycle, read_lifecycle
 from .worker_keys import WorkerKeys
 
 # Each member reads this many when it registers, so that a fleet's start doesn't cost the square of its size.
-_MOST_NEIGHBOURS = 256
+_MOST_LIFECYCLES = 256
 _POLL = 0.02
 
 
@@ -65,7 +65,7 @@ class Ownership:
         if ours.group is None:
             return claimed
         endpoint = self._keys.lifecycle_key.rpartition(b"/")[0]
-        for record in (await link.range(Span(endpoint + b"/", endpoint + b"0"), limit=_MOST_NEIGHBOURS)).kvs:
+        for record in (await link.range(Span(endpoint + b"/", endpoint + b"0"), limit=_MOST_LIFECYCLES)).kvs:
             rival = _holder(record) if record.key != self._keys.lifecycle_key else None
             place = rival and rival.lifecycle.group
             if rival and place and (place.name, place.rank) == (ours.group.name, ours.group.rank):
