@@ -20,7 +20,8 @@ class ForkGuard:
 
     def __init__(self) -> None:
         self._channels: WeakSet[grpc.aio.Channel] = WeakSet()
-        self._has_garbage = self._ran_at_fork = self._inherited = False
+        self._ran_before_import = _grpc_has_threads()
+        self._used = self._has_garbage = self._ran_at_fork = self._inherited = False
         os.register_at_fork(before=self._before_fork, after_in_child=self._in_child)
 
     def check(self) -> None:
@@ -32,7 +33,7 @@ class ForkGuard:
 
     def track(self, channel: grpc.aio.Channel) -> grpc.aio.Channel:
         self._channels.add(channel)
-        self._has_garbage = True
+        self._used = self._has_garbage = True
         return channel
 
     def _before_fork(self) -> None:
@@ -48,7 +49,9 @@ class ForkGuard:
             deadline = time.monotonic() + _LONGEST_SHUTDOWN
             while _grpc_has_threads() and time.monotonic() < deadline:
                 time.sleep(0.002)
-        self._ran_at_fork = _grpc_has_threads()
+        # gRPC's own fork handlers, where they are on, can carry other libraries' blocking channels across.
+        handlers_are_off = os.environ.get("GRPC_ENABLE_FORK_SUPPORT") == "0" and not self._ran_before_import
+        self._ran_at_fork = (self._used or handlers_are_off) and _grpc_has_threads()
 
     def _in_child(self) -> None:
         self._inherited = self._ran_at_fork

@@ -135,6 +135,26 @@ async def test_a_child_connects_unless_it_was_forked_while_connected_and_then_sa
     assert result.out.splitlines() == ["before works"] * 3 + ["while names the fork"] * 6 + ["after works"] * 3
 
 
+OTHER_CHANNEL = """
+import os, sys, grpc
+from rollbook.watchers import sync
+
+(theirs := grpc.insecure_channel(sys.argv[1])).unary_unary("/etcdserverpb.Maintenance/Status")(b"")
+if os.fork() == 0:
+    try:
+        with sync.connect(sys.argv[1], timeout=5):
+            print("works", flush=True)
+    except Exception as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+async def test_a_child_names_the_fork_if_another_library_was_using_grpc(cluster):
+    assert "was forked" in (await finish(Process(sys.executable, "-c", OTHER_CHANNEL, cluster.endpoints))).out
+
+
 async def test_use_from_another_loop_is_an_error(etcd):
     async def elsewhere():
         async with watch(etcd):

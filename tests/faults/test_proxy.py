@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 from rollbook.discovery import connect
+from rollbook.discovery.etcd.leases import LeaseRenewer
 from rollbook.watchers import cordon, uncordon, watch
 from tests.rig.records import registered, stored, write
 from tests.rig.timing import QUICK
@@ -48,6 +49,16 @@ async def test_only_the_lost_lease_is_replaced(cluster, proxy, caplog):
         await eventually(lambda: len(cluster.keys()) == 60)
         assert set(kept) < set(cluster.leases()) and caplog.text.count("lost its lease") == 1
         assert link.error is None
+
+
+async def test_a_renewals_reply_is_taken_for_the_lease_that_it_names(proxy):
+    async with connect(proxy, timing=QUICK) as proxied, proxied.services.share(LeaseRenewer, proxied) as renewer:
+        link, lost = await proxied.link(), []
+        leases = [await renewer.grant(link, 1, lost.append) for _ in range(30)]
+        for lease in (revoked := leases[::3]):
+            await link.revoke(lease.id)
+        await eventually(lambda: len(lost) >= len(revoked))
+        assert {lease.id for lease in lost} == {lease.id for lease in revoked}
 
 
 @pytest.mark.slow
