@@ -52,6 +52,7 @@ async def test_a_record_that_may_be_from_a_newer_writer_is_never_to_be_deleted(c
     assert not any("etcdctl del" in each.advice for each in findings)
 
 
+@pytest.mark.slow
 async def test_alarms_compaction_and_mixed_clusters(version, cluster):
     with Cluster(version, flags=["--quota-backend-bytes=1000000"]) as full:
         async with connect(full.endpoints) as etcd:

@@ -28,7 +28,7 @@ def on_one_port(cluster, port, first=1):
 
 
 async def findings(endpoints):
-    return [(each.level, each.message) for each in await diagnose(Settings.resolve(endpoints))]
+    return [(each.level, each.message) for each in await diagnose(Settings.resolve(endpoints, timing=QUICK))]
 
 
 @pytest.mark.parametrize("unfit", ["is a learner", "has no leader"])

@@ -98,6 +98,7 @@ async def test_tokens_are_renewed_when_they_expire_and_when_etcd_restarts(versio
                 await until(fleet, lambda s: s.status == "live" and s.workers[me.name].taints == {"after"})
 
 
+@pytest.mark.slow
 async def test_a_wrong_or_missing_password_is_one_clear_error_after_one_attempt(version, tmp_path):
     with with_passwords(version) as cluster:
         env = {"ETCD_AUTH_USERNAME": "frontend", "ETCD_AUTH_PASSWORD": "hunter2"}
