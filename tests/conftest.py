@@ -14,7 +14,10 @@ settings.load_profile("quick")
 # The developer's own settings must not reach the tests, or the programs that they start.
 KEPT = "ETCD_35_BINARY", ARCH_VARIABLE
 for variable in list(os.environ):
-    if variable.startswith(("ETCD", "ROLLBOOK_", "OTEL_", "GRPC_VERBOSITY", "PYTHONDONTWRITE")) and variable not in KEPT:
+    if (
+        variable.startswith(("ETCD", "ROLLBOOK_", "OTEL_", "GRPC_VERBOSITY", "PYTHONDONTWRITE"))
+        and variable not in KEPT
+    ):
         del os.environ[variable]
 
 
