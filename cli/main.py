@@ -24,6 +24,8 @@ COMMANDS = {
     "watch": "Follow the fleet as it changes.",
     "wait": "Wait for workers, or for a ready model.",
     "explain": "Show where one worker stands, and why.",
+    "apply": "Declare a namespace's models, from a file.",
+    "manifests": "Print the declared models as such a file.",
     "taint": "Add, remove or set an operator's taints.",
     "cordon": "Stop new requests to workers.",
     "uncordon": "Let cordoned workers take requests again.",

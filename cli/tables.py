@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rollbook.watchers import Changes, Exclusion, Group, Snapshot, Worker
+from rollbook.watchers import Changes, Exclusion, Group, Manifest, Snapshot, Worker
 from rollbook.watchers.fleet.entries import Capacity
 from rollbook.watchers.outputs.snapshot_json import since
 
@@ -52,6 +52,11 @@ def capacity(total: Capacity) -> str:
     return ", ".join(f"{count:,} {unit}" for count, unit in parts if count)
 
 
+def declaration(manifest: Manifest) -> str:
+    splits = (f"{split.percent:g}% to {' '.join(split.where)}" for split in manifest.splits)
+    return ", ".join((f"min_ready {manifest.min_ready}", *splits))
+
+
 def describe_changes(older: Snapshot, changes: Changes) -> Iterator[str]:
     for name, entry in sorted(changes.entries().items()):
         match entry:
@@ -59,6 +64,8 @@ def describe_changes(older: Snapshot, changes: Changes) -> Iterator[str]:
                 yield f"- {name} left"
             case Group():
                 yield f"~ {name} is ready" if entry.ready else f"! {name} has {entry.lacks}"
+            case Manifest():
+                yield f"~ {name} " + ("was lost by etcd" if entry.unconfirmed else f"declares {declaration(entry)}")
             case Exclusion():
                 yield f"! {name} is {entry.state}: {entry.reason}"
             case Worker() if name in changes.added:

@@ -81,7 +81,7 @@ def test_links(page):
 EXPORTS = {
     "discovery": "AccessDenied Closed Credentials Etcd EtcdError InvalidInput Membership ModelCard Parallel"
     " Registration RollbookError RuntimeConfig Superseded UnknownWorker Unreachable connect register",
-    "watchers": "Changes Exclusion Group Relay Selector Snapshot Watch Worker WouldEmpty alarms clear_marks"
+    "watchers": "Changes Exclusion Group Manifest Relay Selector Snapshot Watch Worker WouldEmpty alarms clear_marks"
     " connect_relay cordon drain find taint uncordon watch",
     "watchers.sync": "Connection Registration Watch connect connect_relay register watch",
     "watchers.routing": "BroadcastResult HttpError Model NoMatch Outcome Pool Selector Ticket WorkerLost broadcast"

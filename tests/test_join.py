@@ -21,6 +21,7 @@ from tests.rig.records import (
     joined,
     key,
     lifecycle,
+    manifest,
     mark,
     name,
     worker,
@@ -220,6 +221,7 @@ def writes(draw):
                 card(number, endpoint, data_parallel_size=size - 1),
                 card(number, endpoint, adapter=draw(st.sampled_from(["sql", "law"]))),
                 lifecycle(number, endpoint, state, labels={"rack": "r1"}),
+                manifest(f"Org/m{size}", endpoint.partition(".")[0], min_ready=number),
                 mark(number, endpoint, cordoned=size == 1, taints=taints),
             ]
         )
@@ -241,7 +243,7 @@ def test_the_incremental_join_equals_one_from_scratch(history):
 
 
 def flat(snapshot):
-    return {**snapshot.workers, **snapshot.excluded, **snapshot.groups}
+    return {**snapshot.workers, **snapshot.excluded, **snapshot.groups, **snapshot.manifests}
 
 
 @given(histories, st.data())

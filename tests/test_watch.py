@@ -19,6 +19,7 @@ from tests.rig.records import (
     joined,
     key,
     lifecycle,
+    manifest,
     mark,
     name,
     record,
@@ -74,6 +75,8 @@ async def test_every_kind_of_entry_arrives_whole(etcd, source):
         | worker(3)
         | mark(3, cordoned=True, reason="fan", since=1.5, instance="{}")
         | instance(4)
+        | manifest("Org/m", min_ready=2, splits=[{"where": ["taint=a"], "percent": 2.5}])
+        | manifest("bad", min_ready=-1)
         | {key("mdc", 1) + b"/bad": b"junk", b"v1/mdc/prod/junk": b""}
     )
     async with watch(source, "prod") as fleet:

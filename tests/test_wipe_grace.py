@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
+from rollbook.watchers.monitoring.alarms import Alarms
 from rollbook.watchers.sources.publisher import Publisher
 from rollbook.watchers.sources.wipe_grace import WipeGrace
-from tests.rig.records import card, contents, gone, instance, joined, lifecycle, mark, name, worker, workers
+from tests.rig.records import card, contents, gone, instance, joined, lifecycle, manifest, mark, name, worker, workers
 from tests.test_groups import GROUP, WHOLE, member
 
 
@@ -18,6 +19,7 @@ class Source:
         self.now = (self.now if at is None else at) - away
         self.grace.interrupt()
         self.now += away
+        self.grace.begin_list(self.view.current)
         self.records = records
         return self.publish(dict.fromkeys(self.view.current._names()) | self.join(), history)
 
@@ -89,3 +91,26 @@ def test_a_group_is_let_go_when_a_member_returns_unwell_or_leaves_again():
         source = Source(WHOLE)
         assert source.lists(member(0)) == "0? 1? 2?" and source.sees(change) == ""
         assert contents(source.view.current) == contents(joined(source.records))
+
+
+def test_a_manifest_is_kept_as_a_worker_is_and_is_an_alarm():
+    source = Source(worker(1) | manifest("a") | manifest("b"))
+    tracker = Alarms(source.view.current)
+    source.lists(worker(1), "new")
+    assert [alarm.kind for alarm in tracker.advance(source.view.current, ())] == ["manifest_lost"] * 2
+    source.sees(manifest("a"))
+    assert sorted((each.model, each.unconfirmed) for each in source.view.current.manifests.values()) == [
+        ("a", False),
+        ("b", True),
+    ]
+    source.sees({}, at=15)
+    assert [each.model for each in source.view.current.manifests.values()] == ["a"]
+
+
+def test_a_worker_that_is_restored_to_before_its_cordon_stays_out_until_it_speaks():
+    for records in (worker(1) | lifecycle(1), WHOLE):
+        source = Source(records | mark(1, cordoned=True))
+        assert source.lists(records, "new") == source.sees({}, at=14) == ""
+        assert source.sees(gone(instance(1)) | mark(1, cordoned=True, reason="kept")) == ""
+        assert contents(source.view.current) == contents(joined(source.records))
+        assert source.lists(records, "unknown")  # It was uncordoned while the link was down.

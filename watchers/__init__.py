@@ -2,7 +2,7 @@
 
 from .control.actions import WouldEmpty, clear_marks, cordon, taint, uncordon
 from .control.drain import drain
-from .fleet.entries import Exclusion, Group, Worker
+from .fleet.entries import Exclusion, Group, Manifest, Worker
 from .fleet.lookup import find
 from .fleet.selector import Selector
 from .fleet.snapshot import Changes, Snapshot
@@ -14,6 +14,7 @@ __all__ = [
     "Changes",
     "Exclusion",
     "Group",
+    "Manifest",
     "Relay",
     "Selector",
     "Snapshot",

@@ -31,7 +31,11 @@ async def models(
 
 def _model_row(model: routing.Model) -> tuple[str, ...]:
     roles = ", ".join(f"{count} {role}" for role, count in model.roles.items())
-    notes = [*model.lacks, *([f"cards differ in {', '.join(model.differing)}"] if model.differing else [])]
+    notes = [
+        *model.lacks,
+        *model.below_minimum,
+        *([f"cards differ in {', '.join(model.differing)}"] if model.differing else []),
+    ]
     return (
         model.name,
         model.namespace,

@@ -7,10 +7,11 @@ from typer import Argument
 
 from rollbook.discovery import InvalidInput
 from rollbook.discovery.sidecar.config_files import card_schema, config_schema
+from rollbook.watchers.control.manifests import manifest_schema
 
 from ..runner import command
 
-SCHEMAS = {"config": config_schema, "card": card_schema}
+SCHEMAS = {"config": config_schema, "card": card_schema, "manifest": manifest_schema}
 
 
 @command()

@@ -67,16 +67,18 @@ class RangeReply(_message.Message):
     def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., kvs: _Optional[_Iterable[_Union[KeyValue, _Mapping]]] = ..., more: bool = ..., count: _Optional[int] = ...) -> None: ...
 
 class Put(_message.Message):
-    __slots__ = ("key", "value", "lease", "ignore_lease")
+    __slots__ = ("key", "value", "lease", "ignore_value", "ignore_lease")
     KEY_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
     LEASE_FIELD_NUMBER: _ClassVar[int]
+    IGNORE_VALUE_FIELD_NUMBER: _ClassVar[int]
     IGNORE_LEASE_FIELD_NUMBER: _ClassVar[int]
     key: bytes
     value: bytes
     lease: int
+    ignore_value: bool
     ignore_lease: bool
-    def __init__(self, key: _Optional[bytes] = ..., value: _Optional[bytes] = ..., lease: _Optional[int] = ..., ignore_lease: bool = ...) -> None: ...
+    def __init__(self, key: _Optional[bytes] = ..., value: _Optional[bytes] = ..., lease: _Optional[int] = ..., ignore_value: bool = ..., ignore_lease: bool = ...) -> None: ...
 
 class Delete(_message.Message):
     __slots__ = ("key", "range_end")
@@ -105,7 +107,13 @@ class OpReply(_message.Message):
     def __init__(self, range: _Optional[_Union[RangeReply, _Mapping]] = ...) -> None: ...
 
 class Guard(_message.Message):
-    __slots__ = ("target", "key", "mod_revision", "lease")
+    __slots__ = ("relation", "target", "key", "mod_revision", "lease", "range_end")
+    class Relation(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        EQUAL: _ClassVar[Guard.Relation]
+        LESS: _ClassVar[Guard.Relation]
+    EQUAL: Guard.Relation
+    LESS: Guard.Relation
     class Target(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         VERSION: _ClassVar[Guard.Target]
@@ -114,23 +122,29 @@ class Guard(_message.Message):
     VERSION: Guard.Target
     MOD_REVISION: Guard.Target
     LEASE: Guard.Target
+    RELATION_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     MOD_REVISION_FIELD_NUMBER: _ClassVar[int]
     LEASE_FIELD_NUMBER: _ClassVar[int]
+    RANGE_END_FIELD_NUMBER: _ClassVar[int]
+    relation: Guard.Relation
     target: Guard.Target
     key: bytes
     mod_revision: int
     lease: int
-    def __init__(self, target: _Optional[_Union[Guard.Target, str]] = ..., key: _Optional[bytes] = ..., mod_revision: _Optional[int] = ..., lease: _Optional[int] = ...) -> None: ...
+    range_end: bytes
+    def __init__(self, relation: _Optional[_Union[Guard.Relation, str]] = ..., target: _Optional[_Union[Guard.Target, str]] = ..., key: _Optional[bytes] = ..., mod_revision: _Optional[int] = ..., lease: _Optional[int] = ..., range_end: _Optional[bytes] = ...) -> None: ...
 
 class Txn(_message.Message):
-    __slots__ = ("guards", "ops")
+    __slots__ = ("guards", "ops", "otherwise")
     GUARDS_FIELD_NUMBER: _ClassVar[int]
     OPS_FIELD_NUMBER: _ClassVar[int]
+    OTHERWISE_FIELD_NUMBER: _ClassVar[int]
     guards: _containers.RepeatedCompositeFieldContainer[Guard]
     ops: _containers.RepeatedCompositeFieldContainer[Op]
-    def __init__(self, guards: _Optional[_Iterable[_Union[Guard, _Mapping]]] = ..., ops: _Optional[_Iterable[_Union[Op, _Mapping]]] = ...) -> None: ...
+    otherwise: _containers.RepeatedCompositeFieldContainer[Op]
+    def __init__(self, guards: _Optional[_Iterable[_Union[Guard, _Mapping]]] = ..., ops: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., otherwise: _Optional[_Iterable[_Union[Op, _Mapping]]] = ...) -> None: ...
 
 class TxnReply(_message.Message):
     __slots__ = ("header", "succeeded", "replies")

@@ -36,6 +36,17 @@ def unchanged(key: bytes, seen: pb.KeyValue | None) -> pb.Guard:
     return pb.Guard(target=pb.Guard.MOD_REVISION, key=key, mod_revision=seen.mod_revision if seen else 0)
 
 
+def none_newer(span: Span, revision: int) -> pb.Guard:
+    """Holds while no key of the span has been put since the revision. It doesn't see a delete."""
+    return pb.Guard(
+        relation=pb.Guard.LESS,
+        target=pb.Guard.MOD_REVISION,
+        key=span.start,
+        range_end=span.end,
+        mod_revision=revision + 1,
+    )
+
+
 def leased(key: bytes, lease: int) -> pb.Guard:
     return pb.Guard(target=pb.Guard.LEASE, key=key, lease=lease)
 

@@ -21,6 +21,8 @@ _KEY = re.compile(
     rf"v1/({'|'.join(KINDS)})/([^/{_UNPRINTABLE}]+)/([^/.{_UNPRINTABLE}]+)/([^/.{_UNPRINTABLE}]+)"
     rf"/([0-9a-f]{{1,16}})(?:/([^{_UNPRINTABLE}]+))?"
 )
+_MANIFEST_KEY = re.compile(rf"v1/manifests/([^/{_UNPRINTABLE}]+)/([^{_UNPRINTABLE}]+)")
+MAX_MODEL_NAME = 1024
 
 Scope = tuple[str, ...]
 
@@ -44,6 +46,19 @@ def parse_endpoint(text: str) -> str:
     if len(parts) != 3:
         raise InvalidInput(f"the endpoint {text!r} is not NAMESPACE.COMPONENT.ENDPOINT; {_RULE}")
     return ".".join(parts)
+
+
+def check_namespace(text: str) -> str:
+    if not _NAMESPACE.fullmatch(text):
+        raise InvalidInput(
+            f"the namespace {text[:100]!r} must be 1 to {MAX_NAME_LENGTH} characters, unpadded, without /"
+        )
+    return text
+
+
+def check_model_name(text: str) -> None:
+    if not 0 < len(text) <= MAX_MODEL_NAME or text != text.strip() or re.search(f"[{_UNPRINTABLE}]", text):
+        raise InvalidInput(f"a model's name must be 1 to {MAX_MODEL_NAME:,} characters on one line, and unpadded")
 
 
 def _split_path(text: str) -> Scope:
@@ -72,7 +87,7 @@ class Keyspace:
     def everything(self) -> tuple[bytes, bytes]:
         return self.prefix + b"v1/instances/", self.prefix + b"v1/mdc0"
 
-    def span(self, kind: Kind, scope: Scope) -> tuple[bytes, bytes]:
+    def span(self, kind: Kind | Literal["manifests"], scope: Scope) -> tuple[bytes, bytes]:
         stem = self.prefix + "/".join(("v1", kind, *scope)).encode()
         return stem + b"/", stem + b"0"  # "0" follows "/".
 
@@ -84,9 +99,25 @@ class Keyspace:
         base = self.key("mdc", name)
         return base, base + b"0"
 
+    def manifests(self, namespace: str) -> tuple[bytes, bytes]:
+        return self.span("manifests", (namespace,))
+
+    def manifest_key(self, namespace: str, model: str) -> bytes:
+        return self.manifests(namespace)[0] + model.encode()
+
+    def parse_manifest(self, key: bytes) -> tuple[str, str] | None:
+        """The namespace and the model of a well-formed key."""
+        match = _MANIFEST_KEY.fullmatch(key.removeprefix(self.prefix).decode("utf-8", "surrogateescape"))
+        return (match[1], match[2]) if match else None
+
     def scopes(self, key: bytes) -> list[Scope]:
-        """Every scope whose list would hold the key."""
+        """Every scope whose list would hold the key, if it is a worker's."""
         return _scopes_of_folder(key[len(self.prefix) : key.rfind(b"/")])
+
+    def manifests_namespace(self, key: bytes) -> str | None:
+        """The namespace whose scopes all list this key, if it lies among the manifests."""
+        parts = key.removeprefix(self.prefix).decode(errors="surrogateescape").split("/", 3)
+        return parts[2] if len(parts) > 2 and parts[1] == "manifests" else None
 
     def parse(self, key: bytes) -> tuple[str, str, str | None] | None:
         """The kind, worker's name and adapter suffix of a well-formed key."""
@@ -100,8 +131,18 @@ class Keyspace:
 
     def printable(self, key: bytes) -> str:
         """The key as text, with escapes that keep different keys different."""
-        text = key[len(self.prefix) :].decode(errors="surrogateescape")
-        return "".join(each if each.isprintable() and each != "\\" else ascii(each)[1:-1] for each in text)
+        return _escaped(key.removeprefix(self.prefix).decode(errors="surrogateescape"))
+
+
+def manifest_name(namespace: str, model: str) -> str:
+    """Its key, without the tenant's prefix."""
+    return _escaped(f"v1/manifests/{namespace}/{model}")
+
+
+def _escaped(text: str) -> str:
+    if text.isprintable() and "\\" not in text:
+        return text
+    return "".join(each if each.isprintable() and each != "\\" else ascii(each)[1:-1] for each in text)
 
 
 def scopes_of(name: str) -> list[Scope]:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
@@ -97,6 +98,7 @@ _instances = msgspec.json.Decoder(_Instance)
 _envelopes = msgspec.json.Decoder(_Envelope)
 _lifecycles = msgspec.json.Decoder(Lifecycle)
 _marks = msgspec.json.Decoder(Mark)
+_fields = msgspec.json.Decoder(dict[str, Raw])
 
 
 def _read_addressed(decoder: "msgspec.json.Decoder[A]", name: str, value: bytes) -> A:
@@ -140,9 +142,13 @@ def read_adapter(name: str, suffix: str, value: bytes) -> str:
 
 def _read_own(decoder: "msgspec.json.Decoder[Own]", value: bytes) -> Own:
     record = decode(decoder, value)
-    if record.format != FORMAT:
-        raise InvalidInput(f"it has format {record.format}, and this rollbook reads {FORMAT}; upgrade rollbook")
+    check_format(record.format)
     return record
+
+
+def check_format(number: int) -> None:
+    if number != FORMAT:
+        raise InvalidInput(f"it has format {number}, and this rollbook reads {FORMAT}; upgrade rollbook")
 
 
 def read_lifecycle(value: bytes) -> Lifecycle:
@@ -153,8 +159,19 @@ def read_mark(value: bytes) -> Mark:
     return _read_own(_marks, value)
 
 
-def own_record(record: Lifecycle | Mark) -> bytes:
+def own_record(record: Struct) -> bytes:
     return msgspec.json.encode(record, order="deterministic")
+
+
+def rewritten(stored: bytes, record: Struct) -> bytes:
+    """The record, with whatever fields of the stored one its type doesn't know. They may be a newer writer's."""
+    return msgspec.json.encode(unknown_fields(stored, type(record)) | _fields.decode(own_record(record)))
+
+
+def unknown_fields(stored: bytes, kind: type[Struct]) -> dict[str, Raw]:
+    with suppress(InvalidInput):
+        return {name: raw for name, raw in decode(_fields, stored).items() if name not in kind.__struct_fields__}
+    return {}
 
 
 def instance_record(name: str, url: str) -> bytes:

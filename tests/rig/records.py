@@ -62,6 +62,10 @@ def mark(number, endpoint=ENDPOINT, **fields):
     return {key("marks", number, endpoint): json.dumps({"format": 1, **fields}).encode()}
 
 
+def manifest(model="llama", namespace="prod", **fields):
+    return {f"v1/manifests/{namespace}/{model}".encode(): json.dumps({"format": 1, **fields}).encode()}
+
+
 def worker(number, endpoint=ENDPOINT, **card_arguments):
     return instance(number, endpoint) | card(number, endpoint, **card_arguments)
 
@@ -120,7 +124,7 @@ def joined(records):
 
 
 def contents(snapshot):
-    return dict(snapshot.workers), dict(snapshot.excluded), dict(snapshot.groups)
+    return dict(snapshot.workers), dict(snapshot.excluded), dict(snapshot.groups) | dict(snapshot.manifests)
 
 
 async def assert_converged(etcd, fleet):

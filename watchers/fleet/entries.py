@@ -1,12 +1,13 @@
 """What a snapshot holds: routable workers, exclusions and groups."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from rollbook.discovery.format.cards import ModelCard, Role, RuntimeConfig
 from rollbook.discovery.format.frozen import NOTHING
+from rollbook.discovery.format.manifests import Split
 from rollbook.discovery.format.membership import Membership
 from rollbook.discovery.format.records import Lifecycle, Mark
 from rollbook.discovery.format.stored_card import StoredCard
@@ -148,10 +149,24 @@ class Group(Struct, frozen=True, gc=False):
         return self.ready_members == self.size
 
 
-Verdict = Worker | Exclusion
-Entry = Worker | Exclusion | Group
+class Manifest(Struct, frozen=True):
+    """A model that an operator has declared."""
 
-KINDS: dict[type, str] = {Worker: "workers", Exclusion: "excluded", Group: "groups"}
+    name: str
+    """Its key."""
+    namespace: str
+    model: str
+    min_ready: int = 1
+    """The routable workers that each role must keep. A group counts as one."""
+    splits: tuple[Split, ...] = ()
+    unconfirmed: bool = False
+    """etcd has lost it along with its other data."""
+
+
+Verdict = Worker | Exclusion
+Entry = Worker | Exclusion | Group | Manifest
+
+KINDS: dict[type, str] = {Worker: "workers", Exclusion: "excluded", Group: "groups", Manifest: "manifests"}
 """Each kind of entry, with the name of its section in a snapshot, in JSON and in gRPC. All share one space of names."""
 
 
@@ -192,6 +207,14 @@ def group_of(groups: Mapping[str, Group], verdict: Verdict) -> Group | None:
 def duty(worker: Worker) -> tuple[str, str, str]:
     """Workers with the same duty can stand in for each other."""
     return worker.namespace, worker.model, worker.role
+
+
+def units_by_duty(workers: Iterable[Worker]) -> dict[tuple[str, str, str], set[str]]:
+    """The names of what can stand in for each other: single workers, and whole groups."""
+    units: dict[tuple[str, str, str], set[str]] = {}
+    for worker in workers:
+        units.setdefault(duty(worker), set()).add(group_name_of(worker) or worker.name)
+    return units
 
 
 def as_worker(verdict: Verdict) -> Worker | None:

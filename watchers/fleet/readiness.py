@@ -12,7 +12,7 @@ from rollbook.discovery._support.cache import ParseCache
 from rollbook.discovery.format.cards import Role
 from rollbook.discovery.format.stored_card import read_card
 
-from .entries import Capacity, Worker
+from .entries import Capacity, Worker, duty, units_by_duty
 from .index import matching
 from .selector import ANY, Selector
 from .snapshot import Snapshot
@@ -43,10 +43,14 @@ class Model(Struct, frozen=True):
     capacity: Capacity
     differing: tuple[str, ...]
     """Card fields on which workers of one role disagree, as they do during a rollout."""
+    min_ready: int | None = None
+    """None for a model that is not declared."""
+    below_minimum: tuple[str, ...] = ()
+    """A line for each role that has fewer workers than that. The model may be ready all the same."""
 
 
 def models(snapshot: Snapshot, where: Selector = ANY) -> list[Model]:
-    """Every model that has a card, judged by the workers that match."""
+    """Every model that has a card or is declared, judged by the workers that match."""
     live: dict[tuple[str, str], list[Worker]] = {}
     idle: dict[tuple[str, str], list[Worker]] = {}
     for worker in matching(snapshot, where).values():
@@ -54,10 +58,19 @@ def models(snapshot: Snapshot, where: Selector = ANY) -> list[Model]:
     for exclusion in snapshot.excluded.values():
         if (each := exclusion.worker) and exclusion.state != "headless" and where.matches(each):
             idle.setdefault((each.namespace, each.model), []).append(each)
-    return [_judge(*key, live.get(key, []), idle.get(key, [])) for key in sorted(live.keys() | idle.keys())]
+    # Where some of a model's workers may be out of sight, it can't be said to have too few.
+    minimums = {
+        (each.namespace, each.model): each.min_ready
+        for each in snapshot.manifests.values()
+        if snapshot._has_all_of(each.model) and where.spares(each.model)
+    }
+    return [
+        _judge(*key, live.get(key, []), idle.get(key, []), minimums.get(key))
+        for key in sorted(live.keys() | idle.keys() | minimums.keys())
+    ]
 
 
-def _judge(namespace: str, name: str, live: list[Worker], idle: list[Worker]) -> Model:
+def _judge(namespace: str, name: str, live: list[Worker], idle: list[Worker], min_ready: int | None) -> Model:
     summaries = [_summaries[worker.stored_card.json] for worker in live]
     lacks = tuple(dict.fromkeys(_lacks(live, summaries, idle)))
     fields: dict[Role, set[frozenset[tuple[str, int]]]] = {}
@@ -73,7 +86,18 @@ def _judge(namespace: str, name: str, live: list[Worker], idle: list[Worker]) ->
         roles,
         Capacity.sum([Capacity.of(worker) for worker in live]),
         tuple(sorted(differing)),
+        min_ready,
+        tuple(_below(min_ready, live, idle)) if min_ready else (),
     )
+
+
+def _below(min_ready: int, live: list[Worker], idle: list[Worker]) -> Iterator[str]:
+    units = units_by_duty(live)
+    for each in sorted({*units, *map(duty, idle)}):
+        if (count := len(units.get(each, ()))) < min_ready:
+            yield f"below its minimum: {count} of {min_ready} {each[2]} workers"
+    if not (live or idle):
+        yield f"below its minimum: 0 of {min_ready} workers"
 
 
 def _lacks(live: list[Worker], summaries: list["_Summary"], idle: list[Worker]) -> Iterator[str]:

@@ -107,6 +107,10 @@ class Selector:
     def narrows(self) -> bool:
         return bool(self.required or self.forbidden)
 
+    def spares(self, model: str) -> bool:
+        """Whether every worker of the model matches."""
+        return not self.forbidden and self.required in ((), (("model", model),))
+
     def matches(self, worker: Worker) -> bool:
         return self.objection(worker) is None
 

@@ -8,7 +8,10 @@ from typing import Any, Generic, Literal, TypeVar
 from msgspec import Struct
 from rpds import HashTrieMap
 
-from .entries import KINDS, Entry, Exclusion, Group, Verdict, Worker
+from rollbook.discovery.format.keys import Scope, manifest_name
+
+from .entries import KINDS, Entry, Exclusion, Group, Manifest, Verdict, Worker
+from .selector import ANY, Selector
 
 V = TypeVar("V")
 
@@ -43,7 +46,9 @@ class EntryMap(Mapping[str, V], Generic[V]):
 class Journal:
     """The names that changed lately in one line of snapshots, so that a difference costs only its size."""
 
-    def __init__(self) -> None:
+    def __init__(self, scope: Scope = (), where: Selector = ANY) -> None:
+        self.scope, self.where = scope, where
+        """What the line is a view of."""
         self._kept: tuple[int, list[str]] = (0, [])  # Swapped whole, since other threads read it.
         self.index: Any = None
         """Kept here by selection, which follows the same line."""
@@ -78,6 +83,7 @@ class Changes:
     excluded: dict[str, Exclusion | None] = field(default_factory=dict)
     """New and changed exclusions, and None for each that has ended."""
     groups: dict[str, Group | None] = field(default_factory=dict)
+    manifests: dict[str, Manifest | None] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.added or self.updated or self.removed or any(getattr(self, each) for each in _OTHER_SECTIONS))
@@ -86,8 +92,12 @@ class Changes:
         """What each changed name now stands for."""
         entries: dict[str, Entry | None] = dict.fromkeys(self.removed)
         for section in _OTHER_SECTIONS:
-            entries |= getattr(self, section)
+            entries |= {name: entry for name, entry in getattr(self, section).items() if entry or name not in entries}
         return entries | self.added | self.updated
+
+    def verdict_names(self) -> set[str]:
+        """The changed workers and exclusions."""
+        return {*self.added, *self.updated, *self.removed, *self.excluded}
 
 
 class Snapshot(Struct, frozen=True, eq=False):
@@ -103,14 +113,15 @@ class Snapshot(Struct, frozen=True, eq=False):
     workers: EntryMap[Worker]
     excluded: EntryMap[Exclusion]
     groups: EntryMap[Group]
+    manifests: EntryMap[Manifest]
 
     @classmethod
-    def _of(cls, revision: int, entries: Iterable[Entry]) -> "Snapshot":
+    def _of(cls, revision: int, entries: Iterable[Entry], scope: Scope = ()) -> "Snapshot":
         """One that belongs to no watch."""
         by_kind: dict[type, dict[str, Any]] = {kind: {} for kind in KINDS}
         for entry in entries:
             by_kind[type(entry)][entry.name] = entry
-        return cls(revision, "live", "", Journal(), 0, *(EntryMap(HashTrieMap(each)) for each in by_kind.values()))
+        return cls(revision, "live", "", Journal(scope), 0, *(EntryMap(HashTrieMap(each)) for each in by_kind.values()))
 
     def _sections(self) -> dict[str, EntryMap[Any]]:
         return {section: getattr(self, section) for section in KINDS.values()}
@@ -137,6 +148,13 @@ class Snapshot(Struct, frozen=True, eq=False):
     def get(self, name: str) -> Verdict | None:
         """The worker or the exclusion with this name."""
         return self.workers._trie.get(name) or self.excluded._trie.get(name)
+
+    def manifest(self, namespace: str, model: str) -> Manifest | None:
+        return self.manifests._trie.get(manifest_name(namespace, model))
+
+    def _has_all_of(self, model: str) -> bool:
+        """Whether none of the model's workers can be missing only because the view is narrow."""
+        return len(self._journal.scope) < 2 and self._journal.where.spares(model)
 
     def verdicts(self) -> Iterator[Verdict]:
         yield from self.workers._trie.values()

@@ -9,6 +9,7 @@ from rollbook.discovery.format.records import read_adapter, read_base_card, read
 
 from ..fleet.entries import Entry, Exclusion, Verdict, group_name
 from .group_rule import GroupJudge, Member
+from .manifest_rule import judge_manifest
 from .worker_rule import Invalid, Records, judge
 
 _MALFORMED = "the key is not v1/KIND/NAMESPACE/COMPONENT/ENDPOINT/ID with an id in lower-case hex"
@@ -31,6 +32,7 @@ class Join:
         # Dicts, because popping from a set that was once large stays slow.
         self._dirty: dict[str, None] = {}
         self._dirty_groups: dict[str, None] = {}
+        self._manifests: dict[str, Entry | None] = {}  # Those that changed since the last `settle`.
         self._expiring: dict[str, bool] = {}  # By the order of deletes since a worker was last judged.
         self.lost: OrderedDict[str, None] = OrderedDict()
         """The latest workers that vanished while they took traffic, and have not returned."""
@@ -39,7 +41,7 @@ class Join:
         """Take a put, or with None a delete."""
         parsed = self._keys.parse(key)
         if parsed is None:
-            self._set_stray(key, None if value is None else _MALFORMED)
+            self._set_other(key, value)
             return
         kind, name, suffix = parsed
         records = self._records.get(name)
@@ -72,11 +74,11 @@ class Join:
 
     @property
     def settled(self) -> bool:
-        return not (self._dirty or self._dirty_groups)
+        return not (self._dirty or self._dirty_groups or self._manifests)
 
     def settle(self, limit: int) -> dict[str, Entry | None]:
         """About `limit` of the entries that may have changed. None stands for one that is no more."""
-        entries: dict[str, Entry | None] = {}
+        entries, self._manifests = self._manifests, {}
         dirty = self._dirty
         for _ in range(min(limit, len(dirty))):
             name, _ = dirty.popitem()
@@ -113,6 +115,16 @@ class Join:
             self.lost[records.name] = None
             if len(self.lost) > _MOST_LOST:
                 self.lost.popitem(last=False)
+
+    def _set_other(self, key: bytes, value: bytes | None) -> None:
+        """A key that is no worker's."""
+        if declared := self._keys.parse_manifest(key):
+            name = self._keys.printable(key)
+            self._manifests[name] = None if value is None else judge_manifest(name, *declared, value)
+        elif self._keys.manifests_namespace(key) is not None:
+            self._set_stray(key, None if value is None else "the key is not v1/manifests/NAMESPACE/MODEL")
+        else:
+            self._set_stray(key, None if value is None else _MALFORMED)
 
     def _set_stray(self, key: bytes, reason: str | None, owner: str = "") -> None:
         name = self._keys.printable(key)

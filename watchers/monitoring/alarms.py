@@ -46,6 +46,9 @@ class Alarms:
         for name, group in changes.groups.items():
             if group and not group.ready and name in older.groups and older.groups[name].ready:
                 alarms.append(Alarm("group_broken", name, group.lacks))
+        for name, manifest in changes.manifests.items():
+            if manifest and manifest.unconfirmed:
+                alarms.append(Alarm("manifest_lost", name, "etcd has lost it; run `rollbook apply` again"))
         left = [duty(older.workers[name]) for name in (*changes.removed, *changes.updated)]
         self._serving.update(map(duty, (*changes.added.values(), *changes.updated.values())))
         self._serving.subtract(left)

@@ -4,7 +4,18 @@ from typing import Any
 
 import msgspec
 
-from ..fleet.entries import Entry, Exclusion, Verdict, Worker, as_worker, group_of, state_of, worker_fields
+from ..fleet.entries import (
+    Entry,
+    Exclusion,
+    Group,
+    Manifest,
+    Verdict,
+    Worker,
+    as_worker,
+    group_of,
+    state_of,
+    worker_fields,
+)
 from ..fleet.lookup import bad_records
 from ..fleet.snapshot import Snapshot
 
@@ -26,7 +37,9 @@ def snapshot_document(snapshot: Snapshot) -> Document:
 
 
 def entry_document(entry: Entry, with_config: bool = True) -> Document:
-    if not isinstance(entry, Verdict):
+    if isinstance(entry, Manifest):
+        return msgspec.structs.asdict(entry)
+    if isinstance(entry, Group):
         return msgspec.structs.asdict(entry) | {"ready": entry.ready}
     worker = as_worker(entry)
     document: Document = worker_fields(worker) if worker else {"name": entry.name, "url": entry.url}

@@ -48,7 +48,10 @@ const COLUMNS = {
     State: (m) => pill(m.ready ? "ready" : "not ready"),
     Workers: (m) => chips(Object.entries(m.roles).map(([role, count]) => `${count} ${role}`)),
     Capacity: (m) => capacity(m.capacity),
-    Notes: (m) => [...m.lacks, ...(m.differing.length ? [`cards differ in ${m.differing.join(", ")}`] : [])].join("; "),
+    Notes: (m) =>
+      [...m.lacks, ...m.below_minimum, m.differing.length && `cards differ in ${m.differing.join(", ")}`]
+        .filter(Boolean)
+        .join("; "),
   },
   workers: {
     Worker: (w) => element("span", "", code(w.name), element("br", ""), element("span", "code quiet", w.url)),

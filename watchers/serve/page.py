@@ -34,9 +34,12 @@ async def send_events(feed: Feed, write: Callable[[bytes], Awaitable[None]]) -> 
 def _event(older: Snapshot | None, snapshot: Snapshot, age: float) -> bytes:
     event: Document = {"revision": snapshot.revision, "status": snapshot.status, "error": snapshot.error, "age": age}
     if snapshot is not older:
-        entries = snapshot.changes_since(older or Snapshot._of(0, ())).entries()
+        changes = snapshot.changes_since(older or Snapshot._of(0, ()))
+        entries = changes.entries()
         event |= {"whole": older is None, "models": models(snapshot)}
-        event["entries"] = {name: entry and _row(entry) for name, entry in entries.items()}
+        event["entries"] = {
+            name: entry and _row(entry) for name, entry in entries.items() if name not in changes.manifests
+        }
     return encode(event)
 
 

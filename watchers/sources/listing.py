@@ -21,7 +21,7 @@ Inspector = Callable[[bytes, pb.KeyValue], None]
 
 
 def spans_of(keys: Keyspace, scope: Scope) -> list[Span]:
-    return [Span(*keys.span(kind, scope)) for kind in KINDS]
+    return [Span(*keys.span(kind, scope)) for kind in KINDS] + [Span(*keys.span("manifests", scope[:1]))]
 
 
 async def read_join(link: Link, keys: Keyspace, scope: Scope, inspect: Inspector) -> tuple[Join, int]:
@@ -44,4 +44,4 @@ async def list_once(link: Link, keys: Keyspace, scope: Scope, inspect: Inspector
     while not join.settled:
         entries |= join.settle(PER_TURN)
         await checkpoint()
-    return Snapshot._of(revision, filter(None, entries.values()))
+    return Snapshot._of(revision, filter(None, entries.values()), scope)

@@ -49,7 +49,7 @@ class Mirror(Replica):
     """
 
     def __init__(self, etcd: Etcd, scope: Scope) -> None:
-        super().__init__(etcd.timing)
+        super().__init__(etcd.timing, scope)
         self._etcd = etcd
         self._scope = scope
         self._keys = keyspace(etcd)
@@ -81,7 +81,7 @@ class Mirror(Replica):
 
     async def run(self) -> None:
         async with self._etcd.services.share(Reflector, self._etcd) as self._reflector:
-            with self._reflector.feeding(self._scope, self), self._running(format_scope(self._scope)):
+            with self._reflector.feeding(self._scope, self), self._running():
                 try:
                     await anyio.sleep_forever()
                 finally:

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import anyio
 
 from rollbook.discovery._support.services import Services
-from rollbook.discovery.format.keys import Scope, scopes_of
+from rollbook.discovery.format.keys import Scope, manifest_name, scopes_of
 
 from ..fleet.entries import Entry, Verdict, as_worker, group_name_of
 from ..fleet.index import matching
@@ -57,13 +57,13 @@ class Dispatcher:
     def dispatch(self, snapshot: Snapshot) -> None:
         older, self.seen = self.seen, snapshot
         changes, followers = snapshot.changes_since(older), self._followers
-        names = changes.entries().keys() - changes.groups.keys()
+        names = changes.verdict_names()
         due: defaultdict[Narrowed, set[str]] = defaultdict(set)
         # For a few followers, looking at a worker costs less than finding out whom it concerns.
         if len(self.all) <= _FEW:
             due.update((each, names) for each in self.all)
         else:
-            if (snapshot.status, snapshot.error) != (older.status, older.error):
+            if changes.manifests or (snapshot.status, snapshot.error) != (older.status, older.error):
                 due.update((each, set()) for each in self.all)
             for name in names:
                 for concern in (*_concerns(older.get(name)), *_concerns(snapshot.get(name))):
@@ -73,7 +73,7 @@ class Dispatcher:
                 for follower in followers.get(("group", name), ()):
                     due.setdefault(follower, set())
         for follower, some in due.items():
-            follower.follow(snapshot, some, changes.groups)
+            follower.follow(snapshot, some, changes.groups, changes.manifests)
 
 
 def _concerns(verdict: Verdict | None) -> Iterator[Concern]:
@@ -84,10 +84,10 @@ def _concerns(verdict: Verdict | None) -> Iterator[Concern]:
 
 
 class Narrowed:
-    """The parent's matching workers, at the parent's revisions, and each group that has one of them."""
+    """The parent's matching workers, at the parent's revisions, with their groups and their namespaces' manifests."""
 
     def __init__(self, dispatcher: Dispatcher, scope: Scope, selector: Selector) -> None:
-        self.view = Publisher(dispatcher.parent.upstream)
+        self.view = Publisher(dispatcher.parent.upstream, scope or dispatcher.parent.scope, selector)
         self._dispatcher = dispatcher
         self._scope, self._selector = scope, selector
         self._concern: Concern = selector.required[0] if selector.required else (scope,)
@@ -95,7 +95,7 @@ class Narrowed:
         dispatcher.all.add(self)
         dispatcher.attach(self._concern, self)
         snapshot = dispatcher.seen
-        self.follow(snapshot, [*matching(snapshot, selector), *snapshot.excluded], ())
+        self.follow(snapshot, [*matching(snapshot, selector), *snapshot.excluded], (), snapshot.manifests)
 
     async def run(self) -> None:
         try:
@@ -106,7 +106,9 @@ class Narrowed:
             for concern in (self._concern, *(("group", name) for name in self._members)):
                 self._dispatcher.detach(concern, self)
 
-    def follow(self, snapshot: Snapshot, changed: Iterable[str], changed_groups: Iterable[str]) -> None:
+    def follow(
+        self, snapshot: Snapshot, changed: Iterable[str], groups: Iterable[str], manifests: Iterable[str]
+    ) -> None:
         entries: dict[str, Entry | None] = {}
         current, joined = self.view.current, Counter[str]()
         for name in changed:
@@ -117,7 +119,10 @@ class Narrowed:
                 entries[name] = new
                 joined[group_name_of(old)] -= 1
                 joined[group_name_of(new)] += 1
-        for name in {*joined, *filter(self._members.__contains__, changed_groups)} - {""}:
+        for name in manifests:
+            if self._is_in_namespace(name):
+                entries[name] = snapshot.manifests.get(name) or entries.get(name)
+        for name in {*joined, *filter(self._members.__contains__, groups)} - {""}:
             entries[name] = snapshot.groups.get(name) if self._count_members(name, joined[name]) else None
         if (
             entries
@@ -136,8 +141,11 @@ class Narrowed:
             self._dispatcher.detach(("group", group), self)
         return count
 
+    def _is_in_namespace(self, manifest: str) -> bool:
+        return not self._scope or manifest.startswith(manifest_name(self._scope[0], ""))
+
     def _matches(self, verdict: Verdict | None) -> bool:
         if verdict is None or (self._scope and self._scope not in scopes_of(verdict.name)):
-            return False
+            return verdict is not None and not self._selector.narrows and self._is_in_namespace(verdict.name)
         worker = as_worker(verdict)
         return self._selector.matches(worker) if worker else not self._selector.narrows

@@ -7,7 +7,10 @@ from typing import Any, Protocol
 from msgspec.structs import replace
 from rpds import HashTrieMap
 
+from rollbook.discovery.format.keys import Scope
+
 from ..fleet.entries import KINDS, Entry
+from ..fleet.selector import ANY, Selector
 from ..fleet.snapshot import EntryMap, Journal, Snapshot, Status
 
 
@@ -38,8 +41,8 @@ class Publisher:
     snapshot, and there is a new one only when an entry or the status differs from the last.
     """
 
-    def __init__(self, upstream: Upstream) -> None:
-        self.upstream = upstream
+    def __init__(self, upstream: Upstream, scope: Scope = (), where: Selector = ANY) -> None:
+        self.upstream, self.scope, self.where = upstream, scope, where
         self.has_published = False
         self._journal = Journal()
         self.current = self._snapshot(0, "stale", "not synced yet", [HashTrieMap() for _ in KINDS])
@@ -82,7 +85,7 @@ class Publisher:
     def publish(self, revision: int, status: Status = "live", error: str = "") -> None:
         current, tries = self.current, self._staged.values()
         if not self.has_published:
-            self.has_published, self._journal = True, Journal()
+            self.has_published, self._journal = True, Journal(self.scope, self.where)
         elif self._replaced or (status, error) != (current.status, current.error):
             self._journal.record(self._replaced, len(current.workers._trie) + len(current.excluded._trie))
         else:

@@ -106,13 +106,17 @@ class Reflector:
     def _deliver(self, events: Sequence[pb.Event]) -> None:
         touched = set()
         for event in events:
-            for scope in self._keys.scopes(event.kv.key):
+            for scope in self._keys.scopes(event.kv.key) or self._scopes_with_manifest(event.kv.key):
                 if follower := self._followers.get(scope):
                     follower.take(event)
                     touched.add(follower)
         self.revision = events[-1].kv.mod_revision
         for follower in touched:
             follower.commit(self.revision)
+
+    def _scopes_with_manifest(self, key: bytes) -> list[Scope]:
+        namespace = self._keys.manifests_namespace(key)
+        return [] if namespace is None else [each for each in self._followers if each[:1] in ((), (namespace,))]
 
     async def _keep_confirming(self, link: Link) -> None:
         """By a linearizable read. Progress replies prove nothing: they can overtake events, and need no quorum."""

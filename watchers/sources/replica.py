@@ -11,8 +11,10 @@ import anyio
 from rollbook.discovery._support.latest import Condition
 from rollbook.discovery._support.timing import Timing
 from rollbook.discovery.errors import AccessDenied, Closed, InvalidInput, RollbookError
+from rollbook.discovery.format.keys import Scope, format_scope
 
 from ..fleet.entries import Entry
+from ..fleet.selector import ANY, Selector
 from .publisher import Publisher
 from .wipe_grace import History, WipeGrace
 
@@ -28,8 +30,8 @@ class Replica:
     lacks workers passes through the wipe grace.
     """
 
-    def __init__(self, timing: Timing) -> None:
-        self.view = Publisher(self)
+    def __init__(self, timing: Timing, scope: Scope, where: Selector = ANY) -> None:
+        self.view = Publisher(self, scope, where)
         self.confirmed_at = 0.0
         self.lost: Container[str] = ()
         self._timing = timing
@@ -71,6 +73,7 @@ class Replica:
 
     def _begin_list(self) -> None:
         self._unlisted = set(self.view.current._names())
+        self._grace.begin_list(self.view.current)
 
     def _stage(self, entries: Mapping[str, Entry | None]) -> None:
         self._is_staging = True
@@ -105,9 +108,9 @@ class Replica:
         self._review()
 
     @contextmanager
-    def _running(self, gauged_as: str | None) -> Iterator[None]:
-        if gauged_as is not None:
-            RUNNING[self] = gauged_as
+    def _running(self) -> Iterator[None]:
+        if not self.view.where.narrows:
+            RUNNING[self] = format_scope(self.view.scope)
         try:
             yield
         finally:

@@ -41,7 +41,7 @@ class Subscription(Replica):
     """
 
     def __init__(self, addresses: Sequence[str], dial: Dial, timing: Timing, scope: Scope, where: Selector) -> None:
-        super().__init__(timing)
+        super().__init__(timing, scope, where)
         self._addresses, self._dial = addresses, dial
         self._scope, self._where = format_scope(scope), where
         self._servers: set[Server] = set()
@@ -52,7 +52,7 @@ class Subscription(Replica):
 
     async def run(self) -> None:
         backoff, salt = Backoff(longest=self._timing.longest_backoff), random.random()
-        with self._running(None if self._where.narrows else self._scope):
+        with self._running():
             while True:
                 await self._find_servers()
                 for server in sorted(self._servers, key=lambda server: hash((salt, server))):

@@ -7,7 +7,18 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from ..fleet.entries import Entry, Exclusion, Group, Verdict, Worker, as_worker, group_of, is_only_a_mark, state_of
+from ..fleet.entries import (
+    Entry,
+    Exclusion,
+    Group,
+    Manifest,
+    Verdict,
+    Worker,
+    as_worker,
+    group_of,
+    is_only_a_mark,
+    state_of,
+)
 from ..fleet.snapshot import Snapshot
 
 History = Literal["same", "unknown", "new"]
@@ -25,12 +36,17 @@ class _Hold:
 
     shown: dict[str, Entry]
     deadline: float
+    ends_on_news: bool = False
     actual: Entries = field(default_factory=dict)
 
     def take(self, name: str, entry: Entry | None) -> Entry:
         """Note what the name really stands for now, and give what to show in its place."""
         was_back = not _is_absent(self.actual.get(name))
+        if self.ends_on_news and self.actual.get(name, entry) != entry:
+            self.deadline = -math.inf
         self.actual[name] = entry
+        if self.ends_on_news:
+            return self.shown[name]
         if isinstance(shown := self.shown[name], Group):
             if isinstance(entry, Group) and not _awaits_members(entry, shown):
                 self.deadline = -math.inf
@@ -57,13 +73,20 @@ class WipeGrace:
         self._holds: dict[str, _Hold] = {}
         self._deadlines: dict[str, float] = {}
         self._noted: Entries = {}
+        self._held_back: set[str] = set()  # During a list: those that a restore could make routable.
         self._interrupted_at = math.inf
         self._had_second_chance = False
 
+    def begin_list(self, shown: Snapshot) -> None:
+        self._held_back = {name for name, each in shown.excluded.items() if each.state in ("cordoned", "waiting")}
+
     def note(self, entries: Mapping[str, Entry | None]) -> None:
         for name, entry in entries.items():
-            if type(entry) is not Worker or entry.unconfirmed or name in self._deadlines or name in self._noted:
+            if type(entry) is not Worker or entry.unconfirmed or self._is_of_interest(name):
                 self._noted[name] = entry
+
+    def _is_of_interest(self, name: str) -> bool:
+        return name in self._deadlines or name in self._noted or name in self._held_back
 
     def interrupt(self) -> None:
         """The source is cut off. What was noted won't be published, and a list comes next."""
@@ -96,7 +119,7 @@ class WipeGrace:
         return corrections
 
     def _track(self, name: str, entry: Entry | None, now: float) -> None:
-        if isinstance(entry, Verdict) and entry.unconfirmed:
+        if isinstance(entry, Verdict | Manifest) and entry.unconfirmed:
             self._deadlines.setdefault(name, now + self._seconds)
         else:
             self._deadlines.pop(name, None)
@@ -106,15 +129,30 @@ class WipeGrace:
         missing = [shown.workers[name] for name, entry in listed.items() if _is_absent(entry) and name in shown.workers]
         wiped = history == "new" or (history == "unknown" and 2 * len(missing) > len(shown.workers))
         units: list[dict[str, Entry]] = [{each.name: each} for each in missing if not group_of(shown.groups, each)]
+        units += ({name: each} for name, each in shown.manifests.items() if listed.get(name, each) is None)
         for name in listed.keys() & shown.groups.keys():
             group, found = shown.groups[name], listed[name]
             if group.ready and (not isinstance(found, Group) or _awaits_members(found, group)):
                 units.append({name: group} | {each.name: each for each in map(shown.get, group.members) if each})
-        self._holds = {}
+        self._holds, self._held_back = {}, set()
+        if history == "new":
+            self._hold_undone_cordons(shown, listed, now)
         for unit in units:
             known = [self._deadlines[name] for name in unit if name in self._deadlines]
             if wiped or known:
                 hold = _Hold(unit, min(known, default=now + self._seconds))
+                self._holds |= dict.fromkeys(unit, hold)
+                self._deadlines |= dict.fromkeys(unit, hold.deadline)
+
+    def _hold_undone_cordons(self, shown: Snapshot, listed: Entries, now: float) -> None:
+        """A restore can bring back a worker from before its cordon. It stays out until its registrar has spoken."""
+        for name, entry in listed.items():
+            was = shown.excluded.get(name)
+            if was and was.state == "cordoned" and was.lifecycle and isinstance(entry, Worker):
+                unit: dict[str, Entry] = {name: was}
+                if group := group_of(shown.groups, was):
+                    unit |= {group.name: group} | {each.name: each for each in map(shown.get, group.members) if each}
+                hold = _Hold(unit, now + self._seconds, ends_on_news=True)
                 self._holds |= dict.fromkeys(unit, hold)
                 self._deadlines |= dict.fromkeys(unit, hold.deadline)
 

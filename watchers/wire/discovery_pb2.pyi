@@ -66,7 +66,7 @@ class WatchRequest(_message.Message):
     def __init__(self, scope: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., heartbeats: bool = ..., min_revision: _Optional[int] = ...) -> None: ...
 
 class Update(_message.Message):
-    __slots__ = ("revision", "status", "snapshot", "more", "workers", "excluded", "groups", "removed", "error", "confirmed_seconds_ago", "applied_revision", "sent_at", "lost")
+    __slots__ = ("revision", "status", "snapshot", "more", "workers", "excluded", "groups", "removed", "error", "confirmed_seconds_ago", "applied_revision", "sent_at", "lost", "manifests")
     REVISION_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
@@ -80,6 +80,7 @@ class Update(_message.Message):
     APPLIED_REVISION_FIELD_NUMBER: _ClassVar[int]
     SENT_AT_FIELD_NUMBER: _ClassVar[int]
     LOST_FIELD_NUMBER: _ClassVar[int]
+    MANIFESTS_FIELD_NUMBER: _ClassVar[int]
     revision: int
     status: Status
     snapshot: bool
@@ -93,7 +94,8 @@ class Update(_message.Message):
     applied_revision: int
     sent_at: float
     lost: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, revision: _Optional[int] = ..., status: _Optional[_Union[Status, str]] = ..., snapshot: bool = ..., more: bool = ..., workers: _Optional[_Iterable[_Union[Worker, _Mapping]]] = ..., excluded: _Optional[_Iterable[_Union[Exclusion, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., removed: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ..., confirmed_seconds_ago: _Optional[float] = ..., applied_revision: _Optional[int] = ..., sent_at: _Optional[float] = ..., lost: _Optional[_Iterable[str]] = ...) -> None: ...
+    manifests: _containers.RepeatedCompositeFieldContainer[Manifest]
+    def __init__(self, revision: _Optional[int] = ..., status: _Optional[_Union[Status, str]] = ..., snapshot: bool = ..., more: bool = ..., workers: _Optional[_Iterable[_Union[Worker, _Mapping]]] = ..., excluded: _Optional[_Iterable[_Union[Exclusion, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., removed: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ..., confirmed_seconds_ago: _Optional[float] = ..., applied_revision: _Optional[int] = ..., sent_at: _Optional[float] = ..., lost: _Optional[_Iterable[str]] = ..., manifests: _Optional[_Iterable[_Union[Manifest, _Mapping]]] = ...) -> None: ...
 
 class Worker(_message.Message):
     __slots__ = ("name", "id", "endpoint", "url", "model", "aliases", "role", "taints", "adapters", "runtime_config", "card_json", "lifecycle", "mark", "unconfirmed")
@@ -300,6 +302,30 @@ class Group(_message.Message):
     incarnation: str
     def __init__(self, name: _Optional[str] = ..., size: _Optional[int] = ..., launch: _Optional[int] = ..., members: _Optional[_Iterable[str]] = ..., ready_members: _Optional[int] = ..., lacks: _Optional[str] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., ready: bool = ..., failure: _Optional[str] = ..., incarnation: _Optional[str] = ...) -> None: ...
 
+class Manifest(_message.Message):
+    __slots__ = ("name", "namespace", "model", "min_ready", "splits", "unconfirmed")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    MIN_READY_FIELD_NUMBER: _ClassVar[int]
+    SPLITS_FIELD_NUMBER: _ClassVar[int]
+    UNCONFIRMED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    namespace: str
+    model: str
+    min_ready: int
+    splits: _containers.RepeatedCompositeFieldContainer[Split]
+    unconfirmed: bool
+    def __init__(self, name: _Optional[str] = ..., namespace: _Optional[str] = ..., model: _Optional[str] = ..., min_ready: _Optional[int] = ..., splits: _Optional[_Iterable[_Union[Split, _Mapping]]] = ..., unconfirmed: bool = ...) -> None: ...
+
+class Split(_message.Message):
+    __slots__ = ("where", "percent")
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    PERCENT_FIELD_NUMBER: _ClassVar[int]
+    where: _containers.RepeatedScalarFieldContainer[str]
+    percent: float
+    def __init__(self, where: _Optional[_Iterable[str]] = ..., percent: _Optional[float] = ...) -> None: ...
+
 class ExplainRequest(_message.Message):
     __slots__ = ("worker",)
     WORKER_FIELD_NUMBER: _ClassVar[int]
@@ -333,7 +359,7 @@ class Models(_message.Message):
     def __init__(self, revision: _Optional[int] = ..., status: _Optional[_Union[Status, str]] = ..., models: _Optional[_Iterable[_Union[Model, _Mapping]]] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("namespace", "name", "ready", "lacks", "roles", "capacity", "differing")
+    __slots__ = ("namespace", "name", "ready", "lacks", "roles", "capacity", "differing", "min_ready", "below_minimum")
     class RolesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -348,6 +374,8 @@ class Model(_message.Message):
     ROLES_FIELD_NUMBER: _ClassVar[int]
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
     DIFFERING_FIELD_NUMBER: _ClassVar[int]
+    MIN_READY_FIELD_NUMBER: _ClassVar[int]
+    BELOW_MINIMUM_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     name: str
     ready: bool
@@ -355,7 +383,9 @@ class Model(_message.Message):
     roles: _containers.ScalarMap[str, int]
     capacity: Capacity
     differing: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., ready: bool = ..., lacks: _Optional[_Iterable[str]] = ..., roles: _Optional[_Mapping[str, int]] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., differing: _Optional[_Iterable[str]] = ...) -> None: ...
+    min_ready: int
+    below_minimum: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., ready: bool = ..., lacks: _Optional[_Iterable[str]] = ..., roles: _Optional[_Mapping[str, int]] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., differing: _Optional[_Iterable[str]] = ..., min_ready: _Optional[int] = ..., below_minimum: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Target(_message.Message):
     __slots__ = ("worker", "scope", "selector", "dry_run")

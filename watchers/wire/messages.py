@@ -7,11 +7,12 @@ from google.protobuf.message import Message
 from msgspec.structs import asdict
 
 from rollbook.discovery.format.cards import DisaggregatedEndpoint, Role
+from rollbook.discovery.format.manifests import Split
 from rollbook.discovery.format.membership import Membership, Parallel
 from rollbook.discovery.format.records import FORMAT, Lifecycle, Mark
 from rollbook.discovery.format.stored_card import read_card
 
-from ..fleet.entries import Capacity, Exclusion, ExclusionState, Failure, Group, Worker, worker_fields
+from ..fleet.entries import Capacity, Exclusion, ExclusionState, Failure, Group, Manifest, Worker, worker_fields
 from ..fleet.selector import Selector
 from ..fleet.snapshot import Status
 from . import discovery_pb2 as pb
@@ -126,6 +127,15 @@ def read_group(message: pb.Group) -> Group:
         cast(Failure, message.failure),
         message.incarnation,
     )
+
+
+def manifest_message(manifest: Manifest) -> pb.Manifest:
+    return pb.Manifest(**msgspec.to_builtins(manifest))
+
+
+def read_manifest(message: pb.Manifest) -> Manifest:
+    splits = tuple(Split(tuple(each.where), each.percent) for each in message.splits)
+    return Manifest(message.name, message.namespace, message.model, message.min_ready, splits, message.unconfirmed)
 
 
 def _own_fields(record: Lifecycle | Mark | None) -> dict[str, Any] | None:

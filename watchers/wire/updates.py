@@ -5,9 +5,18 @@ from typing import Any
 
 from rollbook.discovery.errors import InvalidInput
 
-from ..fleet.entries import KINDS, Entry, Exclusion, Group, Worker
+from ..fleet.entries import KINDS, Entry, Exclusion, Group, Manifest, Worker
 from . import discovery_pb2 as pb
-from .messages import exclusion_message, group_message, read_exclusion, read_group, read_worker, worker_message
+from .messages import (
+    exclusion_message,
+    group_message,
+    manifest_message,
+    read_exclusion,
+    read_group,
+    read_manifest,
+    read_worker,
+    worker_message,
+)
 
 # Small enough that encoding one doesn't hold the event loop.
 PART_BYTES = 256 * 1024
@@ -18,6 +27,7 @@ _CODECS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Entry]]] = {
     Worker: (worker_message, read_worker),
     Exclusion: (exclusion_message, read_exclusion),
     Group: (group_message, read_group),
+    Manifest: (manifest_message, read_manifest),
 }
 
 

@@ -1,0 +1,41 @@
+"""`manifests`."""
+
+import sys
+from typing import Annotated
+
+import yaml
+from typer import Argument
+
+from rollbook.discovery import InvalidInput
+from rollbook.discovery.format.keys import check_namespace, format_scope
+from rollbook.watchers.control.manifests import as_document
+
+from ..options import EtcdOption, JsonOption, RelayOption, watched
+from ..output import print_json, warn
+from ..runner import command
+
+
+@command()
+async def manifests(
+    namespace: Annotated[
+        str, Argument(metavar="[NAMESPACE]", show_default=False, help="Needed if several have declared models.")
+    ] = "",
+    json: JsonOption = False,
+    etcd: EtcdOption = None,
+    relay: RelayOption = None,
+) -> None:
+    """Print a namespace's declared models, as a file that `rollbook apply` reads."""
+    scope = format_scope((check_namespace(namespace),)) if namespace else ""
+    async with watched(etcd, relay, scope, None) as fleet:
+        snapshot = fleet.current
+    namespaces = sorted({each.namespace for each in snapshot.manifests.values()})
+    if len(namespaces) > 1:
+        raise InvalidInput(f"a file holds one namespace; name one of {', '.join(namespaces)}")
+    for each in snapshot.excluded.values():
+        if each.name.startswith("v1/manifests/"):
+            warn(f"{each.name}: {each.reason}")
+    document = as_document(namespace or min(namespaces, default="default"), list(snapshot.manifests.values()))
+    if json:
+        print_json(document)
+    else:
+        yaml.safe_dump(document, sys.stdout, sort_keys=False)
