@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from rollbook.watchers.monitoring.alarms import Alarms
+from rollbook.watchers.sources import wipe_grace
 from rollbook.watchers.sources.publisher import Publisher
 from rollbook.watchers.sources.wipe_grace import WipeGrace
 from tests.rig.records import card, contents, gone, instance, joined, lifecycle, manifest, mark, name, worker, workers
@@ -114,3 +115,17 @@ def test_a_worker_that_is_restored_to_before_its_cordon_stays_out_until_it_speak
         assert source.sees(gone(instance(1)) | mark(1, cordoned=True, reason="kept")) == ""
         assert contents(source.view.current) == contents(joined(source.records))
         assert source.lists(records, "unknown")  # It was uncordoned while the link was down.
+
+
+def test_a_further_list_does_not_let_in_a_worker_that_is_restored_to_before_its_cordon():
+    for records in (worker(1) | lifecycle(1), WHOLE):
+        source = Source(records | mark(1, cordoned=True))
+        assert source.lists(records, "new") == source.lists(records, at=5) == source.lists(records, "same") == ""
+        assert "1" in source.lists(records, at=15)
+
+
+def test_a_restored_group_is_held_once_however_many_members_were_cordoned(monkeypatch):
+    source = Source(WHOLE | mark(0, cordoned=True) | mark(1, cordoned=True) | mark(2, cordoned=True))
+    holds, make = [], wipe_grace._Hold
+    monkeypatch.setattr(wipe_grace, "_Hold", lambda *args, **more: holds.append(args) or make(*args, **more))
+    assert source.lists(WHOLE, "new") == "" and len(holds) == 1

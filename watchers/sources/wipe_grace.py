@@ -134,7 +134,8 @@ class WipeGrace:
             group, found = shown.groups[name], listed[name]
             if group.ready and (not isinstance(found, Group) or _awaits_members(found, group)):
                 units.append({name: group} | {each.name: each for each in map(shown.get, group.members) if each})
-        self._holds, self._held_back = {}, set()
+        self._holds = {name: hold for name, hold in self._holds.items() if hold.ends_on_news}
+        self._held_back = set()
         if history == "new":
             self._hold_undone_cordons(shown, listed, now)
         for unit in units:
@@ -147,7 +148,7 @@ class WipeGrace:
     def _hold_undone_cordons(self, shown: Snapshot, listed: Entries, now: float) -> None:
         """A restore can bring back a worker from before its cordon. It stays out until its registrar has spoken."""
         for name, entry in listed.items():
-            was = shown.excluded.get(name)
+            was = None if name in self._holds else shown.excluded.get(name)
             if was and was.state == "cordoned" and was.lifecycle and isinstance(entry, Worker):
                 unit: dict[str, Entry] = {name: was}
                 if group := group_of(shown.groups, was):
