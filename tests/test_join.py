@@ -73,6 +73,12 @@ def test_nothing_that_workers_share_can_be_changed():
     assert found.card.user_data == nested == json.loads(json.dumps(found.card.user_data)) and len(reached) > 100
 
 
+def test_a_copy_of_shared_json_can_be_changed():
+    (found,) = joined(worker(1, fields={"user_data": {"list": [{}]}})).workers.values()
+    copy.copy(found.card.user_data)["more"] = copy.deepcopy(found.card.user_data)["list"][0]["more"] = 1
+    assert found.card.user_data == {"list": [{}]}
+
+
 def test_a_cache_has_no_cliff_and_stays_within_its_bytes():
     parsed = []
     cache = ParseCache(parsed.append, limit=1000 * 1256)

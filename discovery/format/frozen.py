@@ -1,4 +1,4 @@
-"""Read-only JSON, for records that many readers share. It still equals, and encodes as, plain dicts and lists."""
+"""Read-only JSON, for records that many readers share. It equals, encodes and copies as plain dicts and lists."""
 
 from collections.abc import Mapping
 from typing import Any, NoReturn, TypeVar
@@ -22,7 +22,7 @@ class FrozenDict(dict[str, V]):
         return hash(frozenset(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FrozenDict, (dict(self),)
+        return dict, (dict(self),)
 
 
 class FrozenList(list[V]):
@@ -35,7 +35,7 @@ class FrozenList(list[V]):
         return len(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FrozenList, (list(self),)
+        return list, (list(self),)
 
 
 NOTHING: Mapping[str, Any] = FrozenDict()
