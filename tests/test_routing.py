@@ -11,7 +11,7 @@ from rollbook.discovery import InvalidInput, Unreachable, register
 from rollbook.discovery._support.http import serving_http
 from rollbook.watchers import Selector, watch
 from rollbook.watchers.fleet.index import matching
-from rollbook.watchers.routing import NoMatch, broadcast, models, select
+from rollbook.watchers.routing import NoMatch, broadcast, http_request, models, select
 from rollbook.watchers.sources.narrowed import Dispatcher, Narrowed
 from tests.rig.processes import run
 from tests.rig.records import (
@@ -23,6 +23,7 @@ from tests.rig.records import (
     gone,
     joined,
     lifecycle,
+    manifest,
     mark,
     name,
     worker,
@@ -97,6 +98,15 @@ def test_the_index_and_narrowed_views_agree_with_a_scan(history):
             assert matching(snapshot, where) == {
                 key: each for key, each in snapshot.workers.items() if where.matches(each)
             }
+
+
+def test_every_scope_of_a_namespace_is_told_of_its_invalid_manifest():
+    fleet = Offline(manifest())
+    dispatcher = Dispatcher(fleet.view)
+    followers = [Narrowed(dispatcher, tuple(ENDPOINT.split(".")[:depth]), Selector()) for depth in (1, 2, 3)]
+    for change in (manifest(min_ready="many"), gone(manifest()), manifest(min_ready="many"), manifest()):
+        dispatcher.dispatch(fleet.write(change))
+        assert [contents(each.view.current) for each in followers] == [contents(fleet.view.current)] * 3
 
 
 def role(number, kind, *needs, component=None, live=True, **fields):
@@ -204,3 +214,10 @@ async def test_the_broadcast_command(cluster, etcd):
             assert [each["body"] for each in good.json["workers"]] == [{"got": '{"n": 1}', "key": "Bearer [key]"}] * 2
             assert "1 of 2 succeeded" in (await run("broadcast", "prod", "POST", "/flaky", env=env, status=1)).out
             assert "HTTP 405" in (await run("broadcast", "prod", "GET", "/reset", env=env, status=1)).out
+
+
+@pytest.mark.parametrize("option", ["body", "jsno", "allow_redirects", "str_or_url"])
+async def test_an_http_request_refuses_an_unknown_option_before_any_worker_is_called(option):
+    with pytest.raises(TypeError, match=f"{option}.*headers.*json"):
+        async with http_request("POST", "/", json={}, **{option: 1}):
+            pass

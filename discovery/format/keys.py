@@ -23,6 +23,7 @@ _KEY = re.compile(
 )
 _MANIFEST_KEY = re.compile(rf"v1/manifests/([^/{_UNPRINTABLE}]+)/([^{_UNPRINTABLE}]+)")
 MAX_MODEL_NAME = 1024
+MANIFESTS = "v1/manifests/"
 
 Scope = tuple[str, ...]
 
@@ -136,7 +137,7 @@ class Keyspace:
 
 def manifest_name(namespace: str, model: str) -> str:
     """Its key, without the tenant's prefix."""
-    return _escaped(f"v1/manifests/{namespace}/{model}")
+    return _escaped(f"{MANIFESTS}{namespace}/{model}")
 
 
 def _escaped(text: str) -> str:

@@ -1,5 +1,6 @@
 """HTTP requests for `broadcast`."""
 
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -29,6 +30,11 @@ async def http_request(method: str, path: str, **options: Any) -> AsyncIterator[
 
     if not path.startswith("/") or not method.isalpha():
         raise InvalidInput(f"{method!r} {path!r} is not an HTTP method, and a path that starts with /")
+    # aiohttp's public `request` takes any keyword, and hands it to this.
+    parameters = inspect.signature(aiohttp.ClientSession._request).parameters.values()
+    known = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY} - {"allow_redirects"}
+    if unknown := options.keys() - known:
+        raise TypeError(f"http_request has no option {min(unknown)!r}; it takes {', '.join(sorted(known))}")
 
     async def call(worker: Worker, **arguments: Any) -> Any:
         if not worker.url.startswith(("http://", "https://")):

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import anyio
 
 from rollbook.discovery._support.services import Services
-from rollbook.discovery.format.keys import Scope, manifest_name, scopes_of
+from rollbook.discovery.format.keys import MANIFESTS, Scope, manifest_name, scopes_of
 
 from ..fleet.entries import Entry, Verdict, as_worker, group_name_of
 from ..fleet.index import matching
@@ -63,8 +63,9 @@ class Dispatcher:
         if len(self.all) <= _FEW:
             due.update((each, names) for each in self.all)
         else:
-            if changes.manifests or (snapshot.status, snapshot.error) != (older.status, older.error):
-                due.update((each, set()) for each in self.all)
+            invalid = {name for name in changes.excluded if name.startswith(MANIFESTS)}
+            if invalid or changes.manifests or (snapshot.status, snapshot.error) != (older.status, older.error):
+                due.update((each, set(invalid)) for each in self.all)
             for name in names:
                 for concern in (*_concerns(older.get(name)), *_concerns(snapshot.get(name))):
                     for follower in followers.get(concern, ()):
