@@ -1,8 +1,13 @@
-"""A view as `Update` messages."""
+"""A view as `Update` messages and other bytes, each made once."""
 
+import operator
 import time
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
+
+import anyio
+from anyio import to_thread
+from anyio.lowlevel import RunVar
 
 from ..fleet.entries import Entry
 from ..fleet.snapshot import Snapshot
@@ -12,6 +17,8 @@ from ..wire.messages import status_message
 from ..wire.updates import PART_BYTES, entry_update
 
 _RECENT_DELTAS = 8
+# One thread renders at a time. Each further one would take a share of the interpreter from the event loop.
+_turn_to_render = RunVar[anyio.Lock]("turn to render")
 
 
 class Encoder:
@@ -25,6 +32,7 @@ class Encoder:
         self._view = view
         self._entries: dict[str, tuple[Entry, bytes]] = {}
         self._recent: list[tuple[Snapshot, Snapshot, list[bytes]]] = []
+        self._rendered: list[tuple[tuple[object, ...], bytes]] = []
 
     def snapshot(self) -> Iterator[bytes]:
         sections = self._view.current._sections().values()
@@ -45,6 +53,20 @@ class Encoder:
 
     def heartbeat(self) -> bytes:
         return self._head()
+
+    async def render(self, render: Callable[..., bytes], *arguments: object) -> tuple[Snapshot, bytes]:
+        """The current snapshot, and `render(snapshot, *arguments)`, which runs in a thread."""
+        turn = _turn_to_render.get(anyio.Lock())
+        _turn_to_render.set(turn)
+        async with turn:
+            snapshot = self._view.current
+            asked = (snapshot, render, *arguments)
+            self._rendered = [each for each in self._rendered[-_RECENT_DELTAS:] if each[0][0] is snapshot]
+            for known, body in self._rendered:
+                if all(map(operator.is_, known, asked)):
+                    return snapshot, body
+            self._rendered.append((asked, body := await to_thread.run_sync(render, snapshot, *arguments)))
+            return snapshot, body
 
     def _head(self, **fields: Any) -> bytes:
         snapshot, upstream = self._view.current, self._view.upstream

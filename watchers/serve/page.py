@@ -4,7 +4,6 @@ import time
 from collections.abc import Awaitable, Callable
 
 import anyio
-from anyio import to_thread
 
 from ..fleet.entries import KINDS, Capacity, Entry, Verdict, as_worker
 from ..fleet.snapshot import Snapshot
@@ -22,25 +21,22 @@ _SHOWN = {
 async def send_events(feed: Feed, write: Callable[[bytes], Awaitable[None]]) -> None:
     sent, pulses = None, feed.pulse.reader()
     while True:
-        snapshot, started = feed.view.current, time.monotonic()
+        started, news = time.monotonic(), b""
+        if sent is not feed.view.current:
+            sent, news = await feed.encoder.render(_news, sent)
+        assert sent
         age = feed.view.upstream.unconfirmed_for
-        await write(b"data: " + await to_thread.run_sync(_event, sent, snapshot, age) + b"\n\n")
-        sent = snapshot
+        head = encode({"revision": sent.revision, "status": sent.status, "error": sent.error, "age": age})
+        await write(b"data: %b\n\n" % (head[:-1] + b"," + news[1:] if news else head))
         # Readiness is judged over the whole fleet, so a large one is sent less often.
         await anyio.sleep(min(2, max(_PAUSE, 10 * (time.monotonic() - started))))
         await pulses.next()
 
 
-def _event(older: Snapshot | None, snapshot: Snapshot, age: float) -> bytes:
-    event: Document = {"revision": snapshot.revision, "status": snapshot.status, "error": snapshot.error, "age": age}
-    if snapshot is not older:
-        changes = snapshot.changes_since(older or Snapshot._of(0, ()))
-        entries = changes.entries()
-        event |= {"whole": older is None, "models": models(snapshot)}
-        event["entries"] = {
-            name: entry and _row(entry) for name, entry in entries.items() if name not in changes.manifests
-        }
-    return encode(event)
+def _news(snapshot: Snapshot, older: Snapshot | None) -> bytes:
+    changes = snapshot.changes_since(older or Snapshot._of(0, ()))
+    rows = {name: entry and _row(entry) for name, entry in changes.entries().items() if name not in changes.manifests}
+    return encode({"whole": older is None, "models": models(snapshot), "entries": rows})
 
 
 def _row(entry: Entry) -> Document:
