@@ -13,7 +13,7 @@ from rollbook.watchers.routing import broadcast, pool
 from rollbook.watchers.serve import encoder
 from rollbook.watchers.wire import discovery_pb2 as pb
 from tests.rig.processes import run
-from tests.rig.records import card, name, record, worker, workers, write
+from tests.rig.records import card, gone, name, record, worker, workers, write
 from tests.rig.serving import served
 from tests.rig.timing import QUICK
 from tests.rig.waiting import eventually, live_with, until
@@ -60,6 +60,42 @@ async def test_a_view_does_not_fall_back_to_a_relay_that_is_behind(etcd, relays,
             await live_with(fleet, 2)
         assert ticket.error is None
         assert all(each.revision >= newest.revision and not each.changes_since(newest) for each in seen)
+
+
+async def test_a_relay_that_was_cut_off_does_not_bring_back_workers_that_the_client_saw_go(etcd, relays):
+    """It finds most of them missing when it returns, and so holds them as after a wipe."""
+    a, b = relays
+    await write(etcd, workers([3, 4]))
+    async with connect_relay(b.front.address) as relay, watch(relay) as fleet:
+        await live_with(fleet, 4)
+    for wire in (b.front, b.upstream):
+        wire.cut()
+    async with connect_relay(both(relays, False, None), timing=QUICK) as relay, watch(relay) as fleet:
+        await write(etcd, gone(workers([2, 3, 4])))
+        await live_with(fleet, 1)
+        seen = record(fleet)
+        a.front.cut()
+        for wire in (b.front, b.upstream):
+            wire.mend()
+        await eventually(lambda: seen and seen[-1].status == "live")
+        assert all(list(each.workers) == [name(1)] for each in seen)
+        await write(etcd, worker(2))
+        await live_with(fleet, 2)
+
+
+async def test_behind_a_balancer_a_client_does_not_linger_with_each_stale_relay(etcd, relays):
+    a, b = relays
+    patient = replace(QUICK, heartbeat=60)
+    with Wire(a.front.address) as balancer:
+        async with connect_relay(balancer.address, timing=patient) as relay, watch(relay) as fleet:
+            b.upstream.cut()
+            await write(etcd, worker(3))
+            await live_with(fleet, 3)
+            seen = record(fleet)
+            balancer.retarget(b.front.address, b.front.address, a.front.address)
+            a.front.cut()
+            a.front.mend()
+            await eventually(lambda: [each.status for each in seen] == ["stale", "live"])
 
 
 async def test_a_relay_proves_that_it_has_a_revision_that_no_event_showed_it(cluster, etcd, relays):
@@ -145,6 +181,16 @@ async def test_a_client_that_gets_its_updates_late_says_stale(cluster, etcd):
                 wire.throttle(None)
                 await live_with(fleet, 39)
                 assert wire.accepted == dialled
+
+
+async def test_a_first_view_is_live_though_its_list_took_long(cluster, etcd):
+    await write(etcd, workers(range(1, 100), fields={"user_data": "x" * 10_000}))
+    async with served(cluster.endpoints, timing=QUICK) as serving:
+        with Wire(serving.grpc) as wire:
+            wire.throttle(600_000)
+            async with connect_relay(wire.address, timing=replace(QUICK, ping_timeout=30, longest_lag=1)) as relay:
+                async with watch(relay) as fleet:
+                    assert fleet.current.status == "live"
 
 
 async def test_an_entry_that_the_client_cannot_read_spoils_no_other(cluster, etcd, monkeypatch):

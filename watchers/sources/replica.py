@@ -65,6 +65,8 @@ class Replica:
         await self._progress.until(lambda: self._is_usable or self._failure)
         if self._failure and not self._is_usable:
             raise type(self._failure)(str(self._failure))
+        with anyio.move_on_after(self._timing.longest_lag):  # A long list is old when it ends; its sequel is near.
+            await self._progress.until(lambda: self._trouble or self.view.current.status != "stale")
 
     def confirm(self, when: float) -> None:
         """At this time of the monotonic clock, etcd had no change that the view lacks."""

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from contextlib import aclosing
 
 import anyio
+from msgspec.structs import replace
 
 from rollbook.discovery._support.backoff import Backoff
 from rollbook.discovery._support.resolving import Server, resolve
@@ -14,6 +15,7 @@ from rollbook.discovery._support.timing import Timing
 from rollbook.discovery.errors import RollbookError, Unreachable
 from rollbook.discovery.format.keys import Scope, format_scope
 
+from ..fleet.entries import Entry, Worker
 from ..fleet.selector import Selector
 from ..wire import discovery_pb2 as pb
 from ..wire.messages import selector_message
@@ -23,7 +25,7 @@ from .wipe_grace import History
 
 Dial = Callable[[Server, pb.WatchRequest], AsyncGenerator[pb.Update, None]]
 
-# One address may be a balancer's, so before a first view is taken stale it is tried this often.
+# One address may be a balancer's, so it is tried this often before a stale relay is settled for.
 _LEAST_TRIES = 6
 # How much faster this host's clock may run than a relay's.
 _CLOCK_DRIFT = 0.001
@@ -106,7 +108,10 @@ class Subscription(Replica):
 
     def _patience(self) -> float:
         """With a stale relay. When etcd itself is away all are stale, and their clients must not swarm."""
-        others_are_untried = len(self._servers) > 1 and self._misses < len(self._servers)
+        if len(self._servers) > 1:
+            others_are_untried = self._misses < len(self._servers)
+        else:  # It may be a balancer's. A lone relay is first given time, since leaving it costs a list.
+            others_are_untried = 0 < self._misses < _LEAST_TRIES
         return 0 if others_are_untried or not self._is_usable else self._timing.heartbeat * random.uniform(1, 3)
 
     def _judge(self, server: Server, first: pb.Update, confirmed: float) -> History:
@@ -123,7 +128,7 @@ class Subscription(Replica):
         if not self._is_staging:
             self.lost = self._lost = set[str]()
         self._lost.update(update.lost)
-        self._stage(read_entries(update))
+        self._stage({name: self._believed(entry) for name, entry in read_entries(update).items()})
         if not update.more:
             # Two relays can give the same entries different revisions, since each counts from its own list.
             applied, history = _applied_by(update), self._history
@@ -131,6 +136,15 @@ class Subscription(Replica):
             self._applied, self._heard_at, self._history = applied, time.monotonic(), None
             self.confirm(confirmed)
             self._publish(revision, history, "" if update.status == pb.LIVE else update.error or "the relay is stale")
+
+    def _believed(self, entry: Entry | None) -> Entry | None:
+        """A relay holds a worker as it last saw it, which may be from before the view saw it change or go."""
+        if not (isinstance(entry, Worker) and entry.unconfirmed and self.view.has_published):
+            return entry
+        shown = self.view.current.get(entry.name)
+        if not isinstance(shown, Worker):
+            return shown
+        return replace(shown, unconfirmed=True) if self._history else entry
 
 
 class _RelayClock:
