@@ -9,12 +9,20 @@ import aiohttp
 
 from rollbook.watchers import Selector, watch
 from rollbook.watchers.routing import broadcast, http_request, pool, select
+from tests.rig import records
 from tests.rig.records import Offline
 from tests.rig.waiting import eventually
 
-from .fleets import card, fleet, worker
+from .fleets import ENDPOINT, FIRST_ID, card, fleet, worker
 from .report import at_most, microseconds, milliseconds, show, within
 from .watchers import subject
+
+SPLIT = records.manifest("llama", "bench", splits=[{"where": ["taint=v2"], "percent": 5}])
+
+
+def weighted(number):
+    taints = ["canary"] if number < 5 else ["v2"] if number % 10 == 9 else []
+    return worker(number, taints=taints) | records.lifecycle(FIRST_ID + number, ENDPOINT, weight=1 + 2 * (number % 2))
 
 
 async def run():
@@ -22,6 +30,7 @@ async def run():
         offline = Offline(fleet(size, lambda number: worker(number, taints=["canary"] if number < 5 else [])))
         selection(offline, size)
         await picks(offline, size)
+        await picks(Offline(fleet(size, weighted) | SPLIT), size, ", with weights and a split")
     async with subject("http_workers.py") as server:
         port = (await server.event("listening"))["port"]
         for size in (10, 1000):
@@ -35,29 +44,30 @@ def selection(offline, size):
     show(f"Select 5 of {size:,}, after a change", microseconds(lambda: select(next(snapshots), canary), 200), "µs")
 
 
-async def picks(offline, size):
+async def picks(offline, size, shared=""):
     async def factory(target):
         return target.url
 
     async with watch(offline) as watched, pool(watched, factory) as workers:
         await eventually(lambda: len(workers.clients) == size)
-        for number, name in enumerate(workers.clients):
-            workers.report_load(name, 1 + number % 7)  # An idle worker would end the search at once.
+        for number, each in enumerate(watched.current.workers.values()):
+            workers.report_load(each, each.weight * (8 + number % 3))  # An idle worker would end the search at once.
         where, keys = Selector(model="llama"), map(str, count())
         ways = {
             strategy: partial(workers.pick, where, strategy=strategy)
             for strategy in ("least_in_flight", "round_robin", "random")
         }
         ways["sticky"] = lambda: workers.pick(where, key=next(keys))
+        ways["affinity"] = lambda: workers.pick(where, affinity=next(keys))
         ways["with a preference"] = partial(workers.pick, Selector(model="llama", prefer={"canary": 1}))
         for title, pick in ways.items():
             pick()
-            show(f"Pick among {size:,}, {title}", microseconds(pick), "µs", at_most(5))
+            show(f"Pick among {size:,}{shared}, {title}", microseconds(pick), "µs", at_most(5))
         started = time.perf_counter()
         for _ in range(10_000):
             async with workers.acquire(where):
                 pass
-        show(f"Acquire and release among {size:,}", (time.perf_counter() - started) * 100, "µs")
+        show(f"Acquire and release among {size:,}{shared}", (time.perf_counter() - started) * 100, "µs")
 
 
 async def fan_out(urls):

@@ -84,8 +84,9 @@ EXPORTS = {
     "watchers": "Changes Exclusion Group Manifest Relay Selector Snapshot Watch Worker WouldEmpty alarms clear_marks"
     " connect_relay cordon drain find taint uncordon watch",
     "watchers.sync": "Connection Registration Watch connect connect_relay register watch",
-    "watchers.routing": "BroadcastResult HttpError Model NoMatch Outcome Pool Selector Ticket WorkerLost broadcast"
-    " http_request models pool select",
+    "watchers.routing": "BroadcastResult HttpError Model NoMatch Outcome Pool QueueFull Selector Ticket UnknownModel"
+    " WorkerLost broadcast http_request models pool prompt_prefix select shares",
+    "watchers.testing": "MemoryFleet",
     "watchers.ranks": "MAX_PAYLOAD_BYTES Address Channel Message RankLost RankTimeout Ranks join_ranks",
     "watchers.ranks.sync": "Channel Ranks join_ranks",
 }

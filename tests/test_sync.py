@@ -20,6 +20,9 @@ def test_a_blocking_program_registers_and_watches(cluster):
                     break
             etcd.run(cordon, etcd.source, me.name, force=True)
             fleet.wait_for(lambda s: me.name in s.excluded, timeout=30)
+            me.wait_for(lambda same: same is me and same.mark and same.mark.cordoned, timeout=30)
+            with pytest.raises(TimeoutError):
+                me.wait_for(lambda _: me.status == "retrying", timeout=0.01)
             with pytest.raises(TimeoutError):
                 fleet.wait_for(lambda s: s.workers, timeout=0.01)
     assert fleet.current.status == "closed" and cluster.leases() == []

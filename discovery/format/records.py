@@ -20,6 +20,8 @@ FORMAT = 1
 State = Literal["starting", "ready", "unhealthy", "paused", "draining", "gone"]
 # Seconds since 1970, within what a date can show.
 Time = Annotated[float, Meta(ge=0, le=1e11)]
+MIN_WEIGHT, MAX_WEIGHT = 0.001, 1000
+Weight = Annotated[float, Meta(ge=MIN_WEIGHT, le=MAX_WEIGHT)]
 
 
 class Lifecycle(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -41,6 +43,7 @@ class Lifecycle(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
     counts_requests: bool = False
     """Whether `in_flight` will be reported while the worker is cordoned."""
     in_flight: U32 | None = None
+    weight: Weight = 1.0
 
     def __post_init__(self) -> None:
         if self.labels is not NOTHING:
@@ -59,6 +62,13 @@ class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """For a Dynamo worker: those of `taints` that it had by itself, and keeps when they are lifted."""
     instance: str = ""
     """For a cordoned Dynamo worker: its instance record, to put back."""
+
+
+def checked_weight(weight: float) -> float:
+    if isinstance(weight, bool) or not isinstance(weight, int | float) or not MIN_WEIGHT <= weight <= MAX_WEIGHT:
+        advice = "; to send a worker nothing, cordon it" if weight == 0 else ""
+        raise InvalidInput(f"the weight is {weight!r}; it must be a number from {MIN_WEIGHT} to {MAX_WEIGHT:,}{advice}")
+    return float(weight)
 
 
 def is_cordoned(mark: Mark | None) -> bool:

@@ -1,5 +1,6 @@
 """`register`, and the handle that a worker changes its registration through."""
 
+import asyncio
 import math
 import secrets
 import time
@@ -22,7 +23,7 @@ from ..format.cards import ModelCard
 from ..format.frozen import NOTHING
 from ..format.keys import parse_endpoint
 from ..format.membership import Membership
-from ..format.records import FORMAT, Lifecycle, Mark, State, is_dynamo
+from ..format.records import FORMAT, Lifecycle, Mark, State, checked_weight, is_dynamo
 from ..format.validation import checked_url, worker_id
 from .desired import Desired, is_headless
 from .namespace_guard import refuse_dynamo_namespace
@@ -41,6 +42,7 @@ class Update(TypedDict, total=False):
     state: State
     reason: str
     labels: Mapping[str, str]
+    weight: float
     group: Membership | None
     counts_requests: bool
     in_flight: int | None
@@ -60,6 +62,7 @@ class Options(TypedDict, total=False):
     state: State
     reason: str
     labels: Mapping[str, str]
+    weight: float
     group: Membership | None
 
 
@@ -111,10 +114,11 @@ class Registration:
         """The card, without its taints."""
         return self._reconciler.desired.card
 
-    async def wait_for(self, condition: Callable[["Registration"], object]) -> None:
-        """Wait until the status, error or mark meets the condition."""
+    async def wait_for(self, condition: Callable[["Registration"], object], timeout: float | None = None) -> None:
+        """Wait until the status, error or mark meets the condition. Raises `TimeoutError` after `timeout` seconds."""
         self.etcd.check()
-        await self._reconciler.report.until(lambda _: condition(self) or self.status == "closed")
+        async with asyncio.timeout(timeout):
+            await self._reconciler.report.until(lambda _: condition(self) or self.status == "closed")
         if not condition(self):
             raise Closed(f"{self.name} is no longer registered")
 
@@ -147,6 +151,7 @@ class Registration:
         state: State | UnsetType = UNSET,
         reason: str | UnsetType = UNSET,
         labels: Mapping[str, str] | UnsetType = UNSET,
+        weight: float | UnsetType = UNSET,
         group: Membership | UnsetType | None = UNSET,
         counts_requests: bool | UnsetType = UNSET,
         in_flight: int | UnsetType | None = UNSET,
@@ -160,6 +165,7 @@ class Registration:
             "state": state,
             "reason": reason,
             "labels": labels,
+            "weight": weight,
             "group": group,
             "counts_requests": counts_requests,
             "in_flight": in_flight,
@@ -170,7 +176,7 @@ class Registration:
         if self.status == "closed":
             raise self.error or Closed(f"{self.name} is no longer registered")
         before = self._reconciler.desired
-        after = _changed(before, changes)
+        after = changed(before, changes)
         version = self._reconciler.want(after)
         report = await self._reconciler.report.until(
             lambda report: report.attempted >= version or report.status == "closed"
@@ -182,7 +188,7 @@ class Registration:
         return report.status == "registered"
 
 
-def _changed(desired: Desired, changes: Update) -> Desired:
+def changed(desired: Desired, changes: Update) -> Desired:
     if "card" in changes:
         desired = desired.with_card(changes["card"])
     if "taints" in changes:
@@ -190,6 +196,8 @@ def _changed(desired: Desired, changes: Update) -> Desired:
     if "adapters" in changes:
         desired = desired.with_adapters(changes["adapters"])
     fields = {name: value for name, value in changes.items() if name in _LIFECYCLE_FIELDS}
+    if "weight" in changes:
+        fields["weight"] = checked_weight(changes["weight"])
     if changes.get("restarted"):
         fields["incarnation"] = secrets.token_hex(6)
     if changes.get("state", desired.lifecycle.state) != desired.lifecycle.state:
@@ -217,7 +225,7 @@ def first_desired(endpoint: str, card: ModelCard | None, url: str, options: Opti
     changes["restarted"] = True
     if card is not None:
         changes["card"] = card
-    return _changed(Desired(f"{endpoint}/{hex_id}", lifecycle), changes)
+    return changed(Desired(f"{endpoint}/{hex_id}", lifecycle), changes)
 
 
 @asynccontextmanager
@@ -234,6 +242,7 @@ async def register(
     state: State = "ready",
     reason: str = "",
     labels: Mapping[str, str] = NOTHING,
+    weight: float = 1,
     group: Membership | None = None,
 ) -> AsyncIterator[Registration]:
     """Register a worker on `namespace.component.endpoint` until the block ends.
@@ -242,7 +251,7 @@ async def register(
     process registers the same id, the block is cancelled and `Superseded` is raised.
     """
     etcd.check()
-    options = Options(id=id, adapters=adapters, state=state, reason=reason, labels=labels, group=group)
+    options = Options(id=id, adapters=adapters, state=state, reason=reason, labels=labels, weight=weight, group=group)
     if taints is not None:  # Else the card's own count.
         options["taints"] = taints
     desired = first_desired(endpoint, card, url, options)

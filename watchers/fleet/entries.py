@@ -84,6 +84,11 @@ class Worker(Struct, frozen=True, gc=False):
         return self.lifecycle.labels if self.lifecycle else NOTHING
 
     @property
+    def weight(self) -> float:
+        """Its traffic beside the other workers of its split."""
+        return self.lifecycle.weight if self.lifecycle else 1.0
+
+    @property
     def incarnation(self) -> str:
         return self.lifecycle.incarnation if self.lifecycle else ""
 
@@ -185,6 +190,7 @@ def worker_fields(worker: Worker) -> dict[str, Any]:
         "taints": sorted(worker.taints),
         "adapters": sorted(worker.adapters),
         "unconfirmed": worker.unconfirmed,
+        "weight": worker.weight,
     }
 
 

@@ -14,6 +14,7 @@ from rollbook.discovery.format.stored_card import read_card
 
 from .entries import Capacity, Worker, duty, units_by_duty
 from .index import matching
+from .kv_transfer import Reach
 from .selector import ANY, Selector
 from .snapshot import Snapshot
 
@@ -114,6 +115,10 @@ def _lacks(live: list[Worker], summaries: list["_Summary"], idle: list[Worker]) 
         sets.add((worker.role, worker.endpoint, summary.model_type))
         if summary.needs and not any(served.issuperset(option) for option in summary.needs):
             yield f"{worker.role} needs {' or '.join(' and '.join(option) for option in summary.needs)}"
+    if served >= {"prefill", "decode"}:
+        prefills, decodes = ({Reach.of(each) for each in live if each.role == role} for role in ("prefill", "decode"))
+        if not any(prefill.meets(decode) for prefill in prefills for decode in decodes):
+            yield "no prefill worker has a decode worker within its kv_transfer_domain"
     for role, count in sorted(Counter(role for role, _, _ in sets).items()):
         if count > 1 and role != "aggregated":
             yield f"{role} is served by {count} different endpoints or model types, and may have only one"

@@ -2,11 +2,15 @@
 
 from ..fleet.readiness import Model, models
 from ..fleet.selector import Selector
+from ..fleet.shares import shares
 from .broadcasting import BroadcastResult, Outcome, broadcast
 from .http_call import HttpError, http_request
 from .pool.pooling import Pool, pool
-from .pool.worker_client import Ticket, WorkerLost
-from .selection import NoMatch, select
+from .pool.prefixes import prompt_prefix
+from .pool.ticket import Ticket
+from .pool.waiting import QueueFull
+from .pool.worker_client import WorkerLost
+from .selection import NoMatch, UnknownModel, select
 
 __all__ = [
     "BroadcastResult",
@@ -15,12 +19,16 @@ __all__ = [
     "NoMatch",
     "Outcome",
     "Pool",
+    "QueueFull",
     "Selector",
     "Ticket",
+    "UnknownModel",
     "WorkerLost",
     "broadcast",
     "http_request",
     "models",
     "pool",
+    "prompt_prefix",
     "select",
+    "shares",
 ]

@@ -1,6 +1,6 @@
 """The workers that a selector matches, or why there are none."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from itertools import islice
 
 from rollbook.discovery.errors import RollbookError
@@ -19,6 +19,10 @@ class NoMatch(RollbookError, LookupError):
     """No routable worker meets the conditions. The message says which condition removed whom."""
 
 
+class UnknownModel(NoMatch):
+    """Nothing in a live view knows the model's name. A gateway answers 404, and to any other `NoMatch` 503."""
+
+
 def select(snapshot: Snapshot, where: Selector) -> list[Worker]:
     """The routable workers that match, by name. Raises `NoMatch` if there are none."""
     found = matching(snapshot, where)
@@ -27,7 +31,21 @@ def select(snapshot: Snapshot, where: Selector) -> list[Worker]:
     return [found[name] for name in sorted(found)]
 
 
-def no_match(snapshot: Snapshot, *conditions: Selector) -> NoMatch:
+def is_unknown(snapshot: Snapshot, model: str | None, known: Container[str] = ()) -> bool:
+    """No card or manifest has the name. A stale view can't tell: the model may have come since."""
+    if model is None or snapshot.status != "live" or model in known:
+        return False
+    where = Selector(model=model)
+    return not (
+        any(each.model == model for each in snapshot.manifests.values())
+        or matching(snapshot, where)
+        or any(each.worker and where.matches(each.worker) for each in snapshot.excluded.values())
+    )
+
+
+def no_match(snapshot: Snapshot, *conditions: Selector, known: Container[str] = ()) -> NoMatch:
+    """The last of the conditions is the request's own. `known` has further models that are not unknown."""
+
     def objection(worker: Worker) -> Facet | None:
         return next(filter(None, (where.objection(worker) for where in conditions)), None)
 
@@ -47,7 +65,8 @@ def no_match(snapshot: Snapshot, *conditions: Selector) -> NoMatch:
         causes.append(f"not routable: {_some(unroutable)}")
     wanted = " ".join(str(where) for where in conditions if where.narrows)
     why = "; ".join(causes) or "none is routable in this scope"
-    return NoMatch(f"no worker matches {wanted}: {why}" if wanted else f"no worker can be used: {why}")
+    kind = UnknownModel if is_unknown(snapshot, conditions[-1].model, known) else NoMatch
+    return kind(f"no worker matches {wanted}: {why}" if wanted else f"no worker can be used: {why}")
 
 
 def _some(names: Iterable[str]) -> str:

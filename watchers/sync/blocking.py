@@ -158,6 +158,10 @@ class Registration:
     def adapters(self) -> frozenset[str]:
         return self.source.adapters
 
+    def wait_for(self, condition: Callable[["Registration"], object], timeout: float | None = None) -> None:
+        """Wait until the status, error or mark meets the condition, which must not block."""
+        self.connection.run(self.source.wait_for, lambda _: condition(self), timeout)
+
     set_taints = _blocking(discovery.Registration.set_taints)
     set_card = _blocking(discovery.Registration.set_card)
     add_adapter = _blocking(discovery.Registration.add_adapter)
@@ -181,6 +185,7 @@ def register(
     state: State = "ready",
     reason: str = "",
     labels: Mapping[str, str] = NOTHING,
+    weight: float = 1,
     group: Membership | None = None,
 ) -> Iterator[Registration]:
     scope = discovery.register(
@@ -195,6 +200,7 @@ def register(
         state=state,
         reason=reason,
         labels=labels,
+        weight=weight,
         group=group,
     )
     with connection.enter(scope) as me:

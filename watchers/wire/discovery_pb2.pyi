@@ -98,7 +98,7 @@ class Update(_message.Message):
     def __init__(self, revision: _Optional[int] = ..., status: _Optional[_Union[Status, str]] = ..., snapshot: bool = ..., more: bool = ..., workers: _Optional[_Iterable[_Union[Worker, _Mapping]]] = ..., excluded: _Optional[_Iterable[_Union[Exclusion, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., removed: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ..., confirmed_seconds_ago: _Optional[float] = ..., applied_revision: _Optional[int] = ..., sent_at: _Optional[float] = ..., lost: _Optional[_Iterable[str]] = ..., manifests: _Optional[_Iterable[_Union[Manifest, _Mapping]]] = ...) -> None: ...
 
 class Worker(_message.Message):
-    __slots__ = ("name", "id", "endpoint", "url", "model", "aliases", "role", "taints", "adapters", "runtime_config", "card_json", "lifecycle", "mark", "unconfirmed")
+    __slots__ = ("name", "id", "endpoint", "url", "model", "aliases", "role", "taints", "adapters", "runtime_config", "card_json", "lifecycle", "mark", "unconfirmed", "weight")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     ENDPOINT_FIELD_NUMBER: _ClassVar[int]
@@ -113,6 +113,7 @@ class Worker(_message.Message):
     LIFECYCLE_FIELD_NUMBER: _ClassVar[int]
     MARK_FIELD_NUMBER: _ClassVar[int]
     UNCONFIRMED_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
     name: str
     id: str
     endpoint: str
@@ -127,7 +128,8 @@ class Worker(_message.Message):
     lifecycle: Lifecycle
     mark: Mark
     unconfirmed: bool
-    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., endpoint: _Optional[str] = ..., url: _Optional[str] = ..., model: _Optional[str] = ..., aliases: _Optional[_Iterable[str]] = ..., role: _Optional[str] = ..., taints: _Optional[_Iterable[str]] = ..., adapters: _Optional[_Iterable[str]] = ..., runtime_config: _Optional[_Union[RuntimeConfig, _Mapping]] = ..., card_json: _Optional[str] = ..., lifecycle: _Optional[_Union[Lifecycle, _Mapping]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., unconfirmed: bool = ...) -> None: ...
+    weight: float
+    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., endpoint: _Optional[str] = ..., url: _Optional[str] = ..., model: _Optional[str] = ..., aliases: _Optional[_Iterable[str]] = ..., role: _Optional[str] = ..., taints: _Optional[_Iterable[str]] = ..., adapters: _Optional[_Iterable[str]] = ..., runtime_config: _Optional[_Union[RuntimeConfig, _Mapping]] = ..., card_json: _Optional[str] = ..., lifecycle: _Optional[_Union[Lifecycle, _Mapping]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., unconfirmed: bool = ..., weight: _Optional[float] = ...) -> None: ...
 
 class RuntimeConfig(_message.Message):
     __slots__ = ("total_kv_blocks", "max_num_seqs", "max_num_batched_tokens", "context_length", "data_parallel_start_rank", "data_parallel_size", "topology_domains", "bootstrap_host", "bootstrap_port")
@@ -159,7 +161,7 @@ class RuntimeConfig(_message.Message):
     def __init__(self, total_kv_blocks: _Optional[int] = ..., max_num_seqs: _Optional[int] = ..., max_num_batched_tokens: _Optional[int] = ..., context_length: _Optional[int] = ..., data_parallel_start_rank: _Optional[int] = ..., data_parallel_size: _Optional[int] = ..., topology_domains: _Optional[_Mapping[str, str]] = ..., bootstrap_host: _Optional[str] = ..., bootstrap_port: _Optional[int] = ...) -> None: ...
 
 class Lifecycle(_message.Message):
-    __slots__ = ("state", "reason", "since", "url", "incarnation", "claimed", "taints", "labels", "group", "counts_requests", "in_flight")
+    __slots__ = ("state", "reason", "since", "url", "incarnation", "claimed", "taints", "labels", "group", "counts_requests", "in_flight", "weight")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -178,6 +180,7 @@ class Lifecycle(_message.Message):
     GROUP_FIELD_NUMBER: _ClassVar[int]
     COUNTS_REQUESTS_FIELD_NUMBER: _ClassVar[int]
     IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
     state: str
     reason: str
     since: float
@@ -189,7 +192,8 @@ class Lifecycle(_message.Message):
     group: Membership
     counts_requests: bool
     in_flight: int
-    def __init__(self, state: _Optional[str] = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., url: _Optional[str] = ..., incarnation: _Optional[str] = ..., claimed: _Optional[int] = ..., taints: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., group: _Optional[_Union[Membership, _Mapping]] = ..., counts_requests: bool = ..., in_flight: _Optional[int] = ...) -> None: ...
+    weight: float
+    def __init__(self, state: _Optional[str] = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., url: _Optional[str] = ..., incarnation: _Optional[str] = ..., claimed: _Optional[int] = ..., taints: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., group: _Optional[_Union[Membership, _Mapping]] = ..., counts_requests: bool = ..., in_flight: _Optional[int] = ..., weight: _Optional[float] = ...) -> None: ...
 
 class Membership(_message.Message):
     __slots__ = ("name", "rank", "size", "parallel", "launch", "headless", "contact")

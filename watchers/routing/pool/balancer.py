@@ -1,155 +1,143 @@
-"""Choosing among ready clients, in time that doesn't grow with their number."""
+"""Choosing among the workers that one selector matches."""
 
 import hashlib
 import random
 import struct
-from array import array
-from bisect import bisect_left
-from collections.abc import Iterable
-from typing import Generic, Literal, Protocol, TypeVar
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Generic, NamedTuple
 
-from ...fleet.entries import Worker
 from ...fleet.selector import Selector
+from ...fleet.shares import Part, divide, part_of
+from ...fleet.snapshot import Snapshot
+from .mix import Mix
+from .request import Key, Request
+from .tier import C, Probes
+from .wheel import Spinner, Wheel
 
-Strategy = Literal["least_in_flight", "round_robin", "random"]
+# The workers that a key spills to in a fixed order, before it takes the least loaded.
+_SPILLS = 8
 
-# `least_in_flight` compares every worker of a small pool, and of a larger one a few, taken in turn.
-SMALL_POOL, WINDOW = 16, 6
-
-_points = struct.Struct("8q").unpack
-_probes = struct.Struct("4q").unpack
-
-
-class Candidate(Protocol):
-    worker: Worker
-    load: float
+_unpack_probes = struct.Struct("4q").unpack
 
 
-C = TypeVar("C", bound=Candidate)
-
-
-class _Tier(Generic[C]):
-    """The candidates that a selector prefers equally."""
-
-    def __init__(self, cost: float) -> None:
-        self.cost = cost
-        self.members: list[C] = []
-        self.cursor = 0
-        self.credit = 0.0
-        self._places: dict[C, int] = {}
-
-    def add(self, member: C) -> None:
-        self._places[member] = len(self.members)
-        self.members.append(member)
-
-    def remove(self, member: C) -> None:
-        place, last = self._places.pop(member), self.members.pop()
-        if last is not member:
-            self.members[place], self._places[last] = last, place
-
-    def next(self) -> C:
-        self.cursor = (self.cursor + 1) % len(self.members)
-        return self.members[self.cursor]
-
-    def least(self) -> C:
-        members, count = self.members, len(self.members)
-        best = self.next()
-        if best.load:
-            compared = count if count <= SMALL_POOL else WINDOW
-            for place in range(self.cursor + 1 - count, self.cursor + compared - count):
-                if members[place].load < best.load:
-                    best = members[place]
-            self.cursor = self._places[best] if count <= SMALL_POOL else self.cursor + WINDOW - 1
-        return best
+class _Place(NamedTuple):
+    part: Part
+    weight: float
+    cost: float
 
 
 class Balancer(Generic[C]):
-    """The candidates that one selector matches. A pick, an arrival and a departure each cost the same at any size."""
+    """A lot decides a request's split, whatever the load. The strategy then chooses among that split's workers.
 
-    def __init__(self, where: Selector, members: Iterable[C]) -> None:
+    A pick, an arrival and a departure cost the same at any size. Only a pick whose first choice is full, or is
+    refused by the request, looks at all of a split.
+    """
+
+    def __init__(self, where: Selector, members: Iterable[C], snapshot: Snapshot) -> None:
         self.where = where
-        self._tiers: dict[float, _Tier[C]] = {}
-        self._tier_of: dict[C, _Tier[C]] = {}
-        self._ring: array[int] | None = None  # Made for the first sticky pick.
-        self._owners: dict[int, C] = {}
+        self._places: dict[C, _Place] = {}
+        self._mixes = defaultdict[Part, Mix[C]](Mix)
+        self._wheel: Wheel[Mix[C]] | None = None  # None after a change.
+        self._spinner = Spinner()
         for member in members:
-            self.add(member)
+            self.update(member, snapshot)
 
     def __bool__(self) -> bool:
-        return bool(self._tiers)
+        return bool(self._places)
 
-    def add(self, member: C) -> None:
-        cost = self.where.cost(member.worker)
-        tier = self._tiers.get(cost) or self._tiers.setdefault(cost, _Tier(cost))
-        tier.add(member)
-        self._tier_of[member] = tier
-        if self._ring is not None:
-            for point in _ring_points(member.worker.name):
-                self._owners[point] = member
-                if self._ring[(place := bisect_left(self._ring, point)) : place + 1].tolist() != [point]:
-                    self._ring.insert(place, point)
+    def __iter__(self) -> Iterator[C]:
+        """Those that are due any traffic."""
+        for mix in (self._wheel or self._plan()).choices if self else ():
+            yield from mix
+
+    def update(self, member: C, snapshot: Snapshot) -> None:
+        """The member is new, or its worker changed. If it stays as it stood, it keeps its turn."""
+        worker = member.worker
+        if not self.where.matches(worker):
+            self.discard(member)
+            return
+        place = _Place(part_of(worker, snapshot), worker.weight, self.where.cost(worker))
+        if place != self._places.get(member):
+            self.discard(member)
+            self._places[member], self._wheel = place, None
+            self._mixes[place.part].add(member, place.weight, place.cost)
 
     def discard(self, member: C) -> None:
-        if (tier := self._tier_of.pop(member, None)) is None:
-            return
-        tier.remove(member)
-        if not tier.members:
-            del self._tiers[tier.cost]
-        if self._ring is not None:
-            for point in _ring_points(member.worker.name):
-                del self._owners[point]  # The ring drops it when a pick meets it.
-            if len(self._ring) > 2 * len(self._owners):
-                self._ring, self._owners = None, {}
+        if place := self._places.pop(member, None):
+            self._wheel = None
+            self._mixes[place.part].remove(member, place.weight, place.cost)
+            if not self._mixes[place.part]:
+                del self._mixes[place.part]
 
-    def update(self, member: C) -> None:
-        """The member's worker changed. If it stays as it stood, it keeps its turn."""
-        tier, matches = self._tier_of.get(member), self.where.matches(member.worker)
-        if not (tier and matches and tier.cost == self.where.cost(member.worker)):
-            self.discard(member)
-            if matches:
-                self.add(member)
-
-    def pick(self, strategy: Strategy) -> C:
-        tiers = self._tiers.values()
-        if len(tiers) == 1:
-            (tier,) = tiers
-        elif strategy == "least_in_flight":
-            return min(((tier.least(), tier.cost) for tier in tiers), key=lambda pair: (pair[0].load + 1) * pair[1])[0]
-        elif strategy == "random":
-            (tier,) = random.choices(list(tiers), [len(tier.members) / tier.cost for tier in tiers])
+    def pick(self, request: Request) -> C | None:
+        """None if the request accepts no worker, or if `request.needs_room_in` is full."""
+        wheel = self._wheel or self._plan()
+        mix = wheel.choices[0]
+        key = request.affinity if request.key is None else request.key
+        if key is not None:
+            probes = _probes(key)
+            if len(wheel.choices) > 1:
+                mix = wheel.at((probes[0] & 0xFFFF_FFFF) * 2.0**-32)  # The ring goes by the high bits.
+            member = (tier := mix.tier_for(probes)).owner(probes)
+            if request.key is None:
+                if mix.is_crowded(member, tier) or not _suits(member, request):
+                    member = self._spill(mix, probes, request)
+            elif request.accepts is None or request.accepts(member.worker):
+                request.needs_room_in = member
+                return None if member.is_full else member
         else:
-            tier = self._weighted_turn()
-        if strategy == "least_in_flight":
-            return tier.least()
-        return tier.next() if strategy == "round_robin" else random.choice(tier.members)
+            if len(wheel.choices) > 1:
+                if request.lot is None:
+                    request.lot = random.random() if request.strategy == "random" else self._spinner.spin()
+                mix = wheel.at(request.lot)
+            if request.strategy == "least_in_flight":
+                member = mix.least()
+            else:
+                member = mix.next() if request.strategy == "round_robin" else mix.any()
+        return member if _suits(member, request) else self._search(mix, request)
 
-    def sticky(self, key: str | bytes) -> C:
-        """Multi-probe consistent hashing, so every process maps a key to the same worker."""
-        if self._ring is None:
-            self._owners = {point: each for each in self._tier_of for point in _ring_points(each.worker.name)}
-            self._ring = array("q", sorted(self._owners))
-        ring, owners, weighted = self._ring, self._owners, len(self._tiers) > 1
-        data = key.encode(errors="surrogatepass") if isinstance(key, str) else key
-        nearest, shortest = 0, 2.0**70
-        for probe in _probes(hashlib.blake2s(data).digest()):
-            while (point := ring[place := bisect_left(ring, probe) - 1]) not in owners:
-                del ring[place]
-            distance: float = probe - point if probe > point else probe - point + 2**64
-            if weighted:
-                distance *= self._tier_of[self._owners[point]].cost
-            if distance < shortest:
-                nearest, shortest = point, distance
-        return self._owners[nearest]
+    def _spill(self, mix: Mix[C], probes: Probes, request: Request) -> C:
+        for _ in range(_SPILLS):
+            probes = _probes(probes[0].to_bytes(8, signed=True))
+            member = (tier := mix.tier_for(probes)).owner(probes)
+            if _suits(member, request) and not mix.is_crowded(member, tier):
+                return member
+        return mix.least()
 
-    def _weighted_turn(self) -> _Tier[C]:
-        total = 0.0
-        for tier in self._tiers.values():
-            tier.credit += (share := len(tier.members) / tier.cost)
-            total += share
-        tier = max(self._tiers.values(), key=lambda tier: tier.credit)
-        tier.credit -= total
-        return tier
+    def _search(self, mix: Mix[C], request: Request) -> C | None:
+        """A request waits for room in its split, and leaves it only if it can use nobody there."""
+        accepts, key = request.accepts, request.key
+        for members, tried in (mix, request.tried), (self, request.tried), (self, frozenset[str]()):
+            if usable := [
+                each for each in members if each.worker.name not in tried and (not accepts or accepts(each.worker))
+            ]:
+                if key is not None:
+                    usable = [max(usable, key=lambda each: _probes(f"{each.worker.name} {key!r}"))]
+                request.needs_room_in = mix if key is None else usable[0]
+                return min((each for each in usable if not each.is_full), key=self._load_by_pull, default=None)
+        request.needs_room_in = None
+        return None
+
+    def _load_by_pull(self, member: C) -> float:
+        place = self._places[member]
+        return (member.load + random.random()) * place.cost / place.weight
+
+    def _plan(self) -> Wheel[Mix[C]]:
+        for mix in self._mixes.values():
+            mix.plan()
+        due = divide({part: mix.weight for part, mix in self._mixes.items()})
+        # In the same order in every process. A split that grows then keeps the keys that it has.
+        parts = sorted(part for part in due if due[part])
+        self._wheel = Wheel(map(self._mixes.__getitem__, parts), map(due.__getitem__, parts))
+        return self._wheel
 
 
-def _ring_points(name: str) -> tuple[int, ...]:
-    return _points(hashlib.blake2b(name.encode()).digest())
+def _suits(member: C, request: Request) -> bool:
+    if member.is_full or (request.tried and member.worker.name in request.tried):
+        return False
+    return request.accepts is None or request.accepts(member.worker)
+
+
+def _probes(key: Key) -> Probes:
+    return _unpack_probes(hashlib.blake2s(key.encode(errors="surrogatepass") if isinstance(key, str) else key).digest())

@@ -16,7 +16,7 @@ from ...fleet.entries import Worker
 
 C = TypeVar("C")
 
-Factory = Callable[[Worker], Awaitable[C]] | Callable[[Worker], C]
+Factory = Callable[[Worker], Awaitable[C] | C]
 
 # Far more than the default, so that some stuck factories don't hold up the others.
 _THREADS = 512

@@ -1,43 +1,35 @@
 """A pool that keeps one client for each routable worker, and follows the fleet."""
 
 import asyncio
-import inspect
-import itertools
 import math
-import random
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
-from contextlib import asynccontextmanager
-from dataclasses import replace
-from functools import partial
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from types import TracebackType
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, Generic, TypeVar, overload
 
-import anyio
-from anyio.abc import TaskGroup
-from anyio.lowlevel import checkpoint
-
-from rollbook.discovery._support.latest import Latest
-from rollbook.discovery._support.tasks import background, gather
-from rollbook.discovery._support.telemetry import log
+from rollbook.discovery._support.tasks import background
 from rollbook.discovery.errors import Closed, InvalidInput
 
-from ...fleet.entries import Worker, group_name_of
-from ...fleet.index import matching
+from ...fleet.entries import Worker
 from ...fleet.selector import ANY, Selector
 from ...watching import Watch
-from ..selection import NoMatch, no_match
-from .balancer import Balancer, Strategy
+from ..selection import is_unknown
 from .factory import ClientFactory, Factory
-from .loss_rule import Identity, loss_of
-from .worker_client import Ticket, WorkerClient, WorkerLost
+from .pairs import decode_request, prefill_request
+from .picker import Picker
+from .request import Key, Request, Strategy, checked
+from .roster import Roster
+from .ticket import Cleanup, Issuer, Ticket
+from .waiting import Queue
+from .worker_client import Claim, WorkerClient, WorkerLost
 
 C = TypeVar("C")
-Chore = Callable[[WorkerClient[C]], Coroutine[Any, Any, None]]
+T = TypeVar("T")
 
-# How long `acquire` waits for clients that are still being made, unless told otherwise.
-CONNECT_WAIT = 10.0
-_CHORES_PER_TURN = 100
-_MOST_BALANCERS = 1024
+# How long a request waits for room, or for a client that is still being made, unless told otherwise.
+DEFAULT_WAIT = 10.0
+_MAX_WAITING_UNDER_A_CAP = 1000
 
 
 class Pool(Generic[C]):
@@ -45,6 +37,9 @@ class Pool(Generic[C]):
 
     Every pick reads the watch's newest snapshot first, so no request goes to a worker that the watch has
     dropped. A request on a worker that leaves in order runs to its end. One on a worker that dies is cancelled.
+
+    Wherever they are taken: equal values of `key` get the same worker, and equal values of `affinity` do so until
+    it is crowded. `timeout` is how long to wait for a worker. Without it, only workers that exist are waited for.
     """
 
     def __init__(
@@ -55,289 +50,276 @@ class Pool(Generic[C]):
         strategy: Strategy,
         on_lost: Callable[[Ticket[C]], object] | None,
         drained_grace: float,
+        max_in_flight: float,
+        max_waiting: float,
     ) -> None:
-        self._fleet, self._where, self._strategy, self._on_lost = fleet, where, strategy, on_lost
-        self._factory, self._drained_grace = factory, drained_grace
-        self._seen = fleet.current
-        self._serving: dict[str, WorkerClient[C]] = {}
-        self._retired: dict[str, set[WorkerClient[C]]] = {}
-        self._finishing: dict[str, set[WorkerClient[C]]] = {}  # The retired that have requests, by group.
-        self._chores: asyncio.Queue[tuple[Chore[C], WorkerClient[C]]] = asyncio.Queue()
-        self._down: dict[WorkerClient[C], asyncio.TimerHandle] = {}
-        self._balancers: dict[Selector, Balancer[WorkerClient[C]]] = {}
-        self._changed = Latest(None)
-        self._closed = False
-        for name, worker in matching(self._seen, where).items():
-            self._follow(name, worker)
+        self._fleet, self._strategy = fleet, strategy
+        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
+        self._queue = Queue(self._take, max_waiting)
+        self._picker = Picker[C](where, fleet.current, self._queue.serve_soon)
+        self._roster = Roster(fleet, self._picker, factory, max_in_flight, drained_grace)
+        self._issuer = Issuer(self._take_back, self._picker.blame, on_lost)
 
     @property
     def clients(self) -> Mapping[str, C]:
         """The clients that take requests now, by worker name."""
-        self._catch_up()
-        return {name: member.made[0] for name, member in self._serving.items() if member.made}
+        self._roster.catch_up()
+        return {name: member.made[0] for name, member in self._picker.serving.items() if member.made}
+
+    @property
+    def in_flight(self) -> Mapping[str, int]:
+        """The tickets that are out, by worker name, on leaving workers too."""
+        return self._roster.in_flight()
+
+    @property
+    def waiting(self) -> Mapping[str, int]:
+        """The requests that wait, by the model that they ask for."""
+        return dict(self._queue.counts)
 
     def acquire(
         self,
         where: Selector = ANY,
         *,
-        key: str | bytes | None = None,
+        key: Key | None = None,
+        affinity: Key | None = None,
         strategy: Strategy | None = None,
         timeout: float | None = None,
-    ) -> "_Acquisition[C]":
+    ) -> AbstractAsyncContextManager[Ticket[C], None]:
         """`async with` this binds a request to a worker, and gives a `Ticket` with its `client`.
 
-        With `key`, equal keys get the same worker. With `timeout`, it waits that long for a worker to
-        match, and without it raises `NoMatch` at once. If the worker dies, the block is cancelled and
-        `WorkerLost` is raised.
+        If the worker dies, the block is cancelled and `WorkerLost` is raised. The `timeout` also covers a model
+        that nobody has registered yet, for a program that starts before its workers.
         """
-        return _Acquisition(self, where, key, _checked(strategy) if strategy else self._strategy, timeout)
+        request = self._request(where, key, affinity, strategy, timeout)
+        request.waits_for_unknown_model = True
+        return _Acquisition(self, request)
+
+    async def checkout(
+        self,
+        where: Selector = ANY,
+        *,
+        key: Key | None = None,
+        affinity: Key | None = None,
+        strategy: Strategy | None = None,
+        timeout: float | None = None,
+    ) -> Ticket[C]:
+        """A ticket that any task can use, until `ticket.release()`.
+
+        Raises `UnknownModel` at once, `QueueFull` if too many wait, and `NoMatch` if no worker is free in time.
+        """
+        return await self._checkout(self._request(where, key, affinity, strategy, timeout))
+
+    async def checkout_pair(
+        self,
+        where: Selector = ANY,
+        *,
+        key: Key | None = None,
+        affinity: Key | None = None,
+        strategy: Strategy | None = None,
+        timeout: float | None = None,
+    ) -> tuple[Ticket[C], Ticket[C]]:
+        """Tickets for a prefill worker and for a decode worker, in that order, that can reach each other."""
+        request, started = self._request(where, key, affinity, strategy, timeout), self._loop.time()
+        prefill = await self._checkout(prefill_request(request, self._picker))
+        try:
+            left = timeout and max(0, started + timeout - self._loop.time())
+            return prefill, await self._checkout(decode_request(request, prefill.worker, left))
+        except BaseException:
+            prefill.release()
+            raise
+
+    async def start(
+        self,
+        send: Callable[[Ticket[C]], Awaitable[T]],
+        where: Selector = ANY,
+        *,
+        attempts: int = 3,
+        key: Key | None = None,
+        affinity: Key | None = None,
+        strategy: Strategy | None = None,
+        timeout: float | None = None,
+    ) -> tuple[Ticket[C], T]:
+        """Check out a ticket, and run `send(ticket)`. If that ends in `WorkerLost`, try another worker.
+
+        Gives the ticket, which is still out, and what `send` returned.
+        """
+        _check_count("attempts", attempts, 1)
+        request = self._request(where, key, affinity, strategy, timeout)
+        while True:
+            ticket = await self._checkout(request)
+            try:
+                return ticket, await ticket.run(send(ticket))
+            except BaseException as error:
+                ticket.release()
+                attempts -= 1
+                if not (attempts and isinstance(error, WorkerLost)):
+                    raise
+            if key is None:
+                request.tried |= {ticket.worker.name}
+
+    async def call(
+        self,
+        send: Callable[[Ticket[C]], Awaitable[T]],
+        where: Selector = ANY,
+        *,
+        attempts: int = 3,
+        key: Key | None = None,
+        affinity: Key | None = None,
+        strategy: Strategy | None = None,
+        timeout: float | None = None,
+    ) -> T:
+        """As `start`, for a request that is over when `send` returns."""
+        ticket, result = await self.start(
+            send, where, attempts=attempts, key=key, affinity=affinity, strategy=strategy, timeout=timeout
+        )
+        ticket.release()
+        return result
 
     def pick(
-        self, where: Selector = ANY, *, key: str | bytes | None = None, strategy: Strategy | None = None
+        self,
+        where: Selector = ANY,
+        *,
+        key: Key | None = None,
+        affinity: Key | None = None,
+        strategy: Strategy | None = None,
     ) -> Worker:
         """The worker that `acquire` would take, with nothing bound to it."""
-        member = self._pick(where, key, _checked(strategy) if strategy else self._strategy)
-        if member is None:
-            raise self._nothing_for(where)
-        return member.worker
+        if member := self._pick(request := self._request(where, key, affinity, strategy, None)):
+            return member.worker
+        raise self._picker.nothing_for(request)
 
     def report_load(self, worker: Worker | str, load: float) -> None:
         """Requests that the worker has from elsewhere. It counts until the next report."""
         if not 0 <= load < math.inf:
             raise InvalidInput(f"a load is {load}; it must be a finite number, 0 or more")
-        if member := self._serving.get(_name(worker)):
+        if member := self._picker.serving.get(_name(worker)):
             member.report_load(load)
 
     def report_down(self, worker: Worker | str, seconds: float = 5) -> None:
         """Skip the worker for a while, unless no other matches."""
-        member = self._serving.get(_name(worker))
-        if member and member.made:
-            self._withhold(member)
-            self._down[member] = asyncio.get_running_loop().call_later(seconds, self._offer, member)
+        if member := self._picker.serving.get(_name(worker)):
+            self._picker.skip(member, seconds)
 
-    def _pick(self, where: Selector, key: str | bytes | None, strategy: Strategy) -> WorkerClient[C] | None:
-        if self._fleet.current is not self._seen:
-            self._catch_up()
-        if self._closed:
+    def _request(
+        self, where: Selector, key: Key | None, affinity: Key | None, strategy: Strategy | None, timeout: float | None
+    ) -> Request:
+        if key is not None or affinity is not None:
+            if key is not None and affinity is not None:
+                raise InvalidInput("give a key, which is strict, or an affinity, which spills; not both")
+            if not isinstance(affinity if key is None else key, _KEYS):
+                raise InvalidInput("a key or an affinity must be text or bytes")
+        return Request(where, checked(strategy) if strategy else self._strategy, key, affinity, timeout)
+
+    def _pick(self, request: Request) -> WorkerClient[C] | None:
+        if self._fleet.current is not self._picker.snapshot:
+            self._roster.catch_up()
+        if self._roster.is_closed:
             raise Closed("the pool is closed")
-        balancer = self._balancers.get(where) or self._open_balancer(where)
-        if not balancer:
-            return None
-        return balancer.pick(strategy) if key is None else balancer.sticky(key)
+        if balancer := self._picker.balancer(request.where):
+            return balancer.pick(request)
+        request.needs_room_in = None
+        return None
 
-    def _open_balancer(self, where: Selector) -> Balancer[WorkerClient[C]]:
-        members = [member for member in self._matching(where) if member.made]
-        weighing = replace(where, prefer={**self._where.prefer, **where.prefer})
-        if not (balancer := Balancer(weighing, (member for member in members if member not in self._down))):
-            self._balancers.pop(where, None)  # Requests for unknown models must not fill the cache.
-            return Balancer(weighing, random.sample(members, len(members)))
-        if len(self._balancers) >= _MOST_BALANCERS:
-            del self._balancers[next(iter(self._balancers))]
-        self._balancers[where] = balancer
-        return balancer
+    def _take(self, request: Request) -> Ticket[C] | None:
+        """None if the request must wait."""
+        if member := self._pick(request):
+            return Ticket(member, self._issuer)
+        if request.timeout is None and request.needs_room_in is None and not self._picker.may_improve(request):
+            raise self._picker.nothing_for(request)
+        return None
 
-    def _matching(self, where: Selector) -> list[WorkerClient[C]]:
-        names = matching(self._seen, where) if where.narrows else self._serving
-        return [self._serving[name] for name in sorted(names) if name in self._serving]
+    async def _checkout(self, request: Request) -> Ticket[C]:
+        if self._queue.counts:
+            self._roster.catch_up()
+            self._queue.serve()
+        if ticket := self._take(request):
+            return ticket
+        picker, timeout = self._picker, DEFAULT_WAIT if request.timeout is None else request.timeout
+        may_be_hopeless = request.needs_room_in is None and not request.waits_for_unknown_model
+        is_hopeless = may_be_hopeless and is_unknown(picker.snapshot, request.where.model, picker.departed)
+        model = request.where.model or picker.where.model or ""
+        if timeout > 0 and not is_hopeless and (ticket := await self._queue.wait(request, model, timeout)):
+            return ticket
+        raise picker.nothing_for(request)
 
-    def _nothing_for(self, where: Selector) -> NoMatch:
-        if members := self._matching(where):
-            name, failure = members[0].worker.name, members[0].failure
-            cause = f"the factory raised {type(failure).__name__}" if failure else "it is still being made"
-            error = NoMatch(f"{len(members)} matching workers have no client; for {name}, {cause}")
-            error.__cause__ = failure
-            return error
-        return no_match(self._seen, self._where, where)
-
-    async def _wait(
-        self, where: Selector, key: str | bytes | None, strategy: Strategy, timeout: float | None
-    ) -> WorkerClient[C]:
-        changes = self._changed.reader()
-        with anyio.move_on_after(CONNECT_WAIT if timeout is None else timeout):
-            while timeout is not None or any(not each.failure for each in self._matching(where)):
-                await changes.next()
-                if member := self._pick(where, key, strategy):
-                    return member
-        raise self._nothing_for(where)
-
-    def _catch_up(self) -> None:
-        older, self._seen = self._seen, self._fleet.current
-        changes = self._seen.changes_since(older)
-        finishing = {member for name in changes.groups for member in self._finishing.get(name, ())}
-        names = changes.entries().keys() - changes.groups.keys()
-        for name, group in changes.groups.items():  # It can restart between two snapshots, and stay ready.
-            if group and group.ready and name in older.groups and older.groups[name].incarnation != group.incarnation:
-                names.update(group.members)
-        for name in names:
-            finishing.update(self._retired.get(name, ()))
-            self._follow(name, self._seen.workers.get(name))
-        for member in finishing:
-            self._judge_requests(member, self._drained_grace)
-        self._changed.set(None)
-
-    def _follow(self, name: str, worker: Worker | None) -> None:
-        member = self._serving.get(name)
-        if worker is None or self._closed or not self._where.matches(worker):
-            if member:
-                self._retire(member)
-            return
-        identity = Identity.of(worker, self._seen)
-        if member and member.identity == identity:
-            member.worker = worker
-            if member.made and member not in self._down:
-                self._offer(member)
-            return
-        if member:
-            self._retire(member)
-        self._serving[name] = WorkerClient(worker, identity)
-        self._chores.put_nowait((self._make_client, self._serving[name]))
-
-    def _retire(self, member: WorkerClient[C]) -> None:
-        member.retire()
-        del self._serving[member.worker.name]
-        self._retired.setdefault(member.worker.name, set()).add(member)
-        self._withhold(member)
-        self._close_if_finished(member)
-        if member.tickets:
-            self._finishing.setdefault(group_name_of(member.worker), set()).add(member)
-            self._judge_requests(member, grace=0)
-
-    def _judge_requests(self, member: WorkerClient[C], grace: float) -> None:
-        if not member.tickets:
-            return
-        if loss := loss_of(member.worker.name, member.identity, self._seen, self._fleet.where.narrows):
-            member.fail(partial(WorkerLost, member.worker, loss.cause), 0 if loss.is_failure else grace)
+    def _take_back(self, member: WorkerClient[C], claim: Claim, cleanups: Sequence[Cleanup], dropped: bool) -> None:
+        # The garbage collector can strike in the middle of a pick.
+        if dropped or threading.get_ident() != self._thread:
+            with suppress(RuntimeError):  # The loop has ended, and the pool with it.
+                self._loop.call_soon_threadsafe(self._roster.release, member, claim, cleanups)
         else:
-            member.reprieve()
-
-    def _offer(self, member: WorkerClient[C]) -> None:
-        self._down.pop(member, None)
-        for balancer in self._balancers.values():
-            balancer.update(member)
-        self._changed.set(None)
-
-    def _withhold(self, member: WorkerClient[C]) -> None:
-        if timer := self._down.pop(member, None):
-            timer.cancel()
-        for balancer in self._balancers.values():
-            balancer.discard(member)
-
-    async def _keep_up(self) -> None:
-        async for _ in self._fleet:
-            self._catch_up()
-
-    async def _do_chores(self, tasks: TaskGroup) -> None:
-        """A few at a time, so that a large group that comes or goes doesn't hold the event loop."""
-        for count in itertools.count(1):
-            chore, member = await self._chores.get()
-            tasks.start_soon(chore, member)
-            if count % _CHORES_PER_TURN == 0:
-                await checkpoint()
-
-    async def _make_client(self, member: WorkerClient[C]) -> None:
-        await member.make(self._factory, partial(self._changed.set, None))
-        if member.retired:
-            self._close_if_finished(member)
-        else:
-            self._offer(member)
-
-    def _close_if_finished(self, member: WorkerClient[C]) -> None:
-        if member.is_finished:
-            self._chores.put_nowait((self._close_client, member))
-
-    async def _close_client(self, member: WorkerClient[C]) -> None:
-        await member.close(self._factory)
-        _discard(self._retired, member.worker.name, member)
-        _discard(self._finishing, group_name_of(member.worker), member)
-        self._changed.set(None)
-
-    async def _close_the_rest(self) -> None:
-        """The clients whose requests outlasted the pool."""
-        with anyio.CancelScope(shield=True):
-            await gather([partial(self._close_client, each) for some in self._retired.values() for each in some])
-
-    async def _close(self, timeout: float) -> None:
-        self._closed = True
-        self._balancers.clear()
-        for member in list(self._serving.values()):
-            self._retire(member)
-        self._changed.set(None)
-        try:
-            with anyio.move_on_after(timeout):
-                await self._changed.until(lambda _: not self._retired)
-        finally:
-            for members in self._retired.values():
-                for member in members:
-                    member.fail(
-                        partial(Closed, f"the pool closed while a request to {member.worker.name} was in flight")
-                    )
+            self._roster.release(member, claim, cleanups)
 
 
 class _Acquisition(Generic[C]):
-    __slots__ = ("_member", "_pool", "_request", "_ticket")
+    __slots__ = ("_pool", "_request", "_ticket")
 
-    def __init__(
-        self, pool: Pool[C], where: Selector, key: str | bytes | None, strategy: Strategy, timeout: float | None
-    ) -> None:
-        self._pool, self._request = pool, (where, key, strategy, timeout)
+    def __init__(self, pool: Pool[C], request: Request) -> None:
+        self._pool, self._request = pool, request
 
     async def __aenter__(self) -> Ticket[C]:
-        self._member = self._pool._pick(*self._request[:3]) or await self._pool._wait(*self._request)
-        self._ticket = self._member.bind()
-        self._ticket._scope.__enter__()
-        return self._ticket
+        self._ticket = await self._pool._checkout(self._request)
+        return await self._ticket.__aenter__()
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        ticket = self._ticket
-        try:
-            was_ended = ticket._scope.__exit__(kind, error, trace)
-            if isinstance(ticket.error, WorkerLost) and error is not None and self._pool._on_lost:
-                await _clean_up(self._pool._on_lost, ticket)
-        finally:
-            self._member.release(ticket)
-            if self._member.retired:
-                self._pool._close_if_finished(self._member)
-        if was_ended and ticket.error:
-            raise ticket.error from None
+        await self._ticket.__aexit__(kind, error, trace)
 
 
-async def _clean_up(on_lost: Callable[[Ticket[C]], object], ticket: Ticket[C]) -> None:
-    try:
-        if inspect.isawaitable(result := on_lost(ticket)):
-            await result
-    except Exception:
-        log.exception("a pool's on_lost callback failed")
-
-
-def _discard(sets: dict[str, set[WorkerClient[C]]], key: str, member: WorkerClient[C]) -> None:
-    if member in sets.get(key, ()):
-        sets[key].remove(member)
-        if not sets[key]:
-            del sets[key]
+_KEYS = str, bytes
 
 
 def _name(worker: Worker | str) -> str:
     return worker if isinstance(worker, str) else worker.name
 
 
-def _checked(strategy: Strategy) -> Strategy:
-    if strategy not in _STRATEGIES:
-        raise InvalidInput(f"the strategy {strategy!r} is not one of {', '.join(_STRATEGIES)}")
-    return strategy
+def _check_count(name: str, count: int | None, least: int) -> None:
+    if count is not None and not (isinstance(count, int) and count >= least):
+        raise InvalidInput(f"{name} is {count!r}; it must be a whole number, {least} or more")
 
 
-_STRATEGIES = get_args(Strategy)
+@overload
+def pool(
+    fleet: Watch,
+    factory: Callable[[Worker], Coroutine[Any, Any, C]],
+    where: Selector = ...,
+    *,
+    strategy: Strategy = ...,
+    max_in_flight: int | None = ...,
+    max_waiting: int | None = ...,
+    close: Callable[[C], object] | None = ...,
+    on_lost: Callable[[Ticket[C]], object] | None = ...,
+    close_timeout: float = ...,
+    drained_grace: float = ...,
+) -> AbstractAsyncContextManager[Pool[C], None]: ...
 
 
-@asynccontextmanager
+@overload
+def pool(
+    fleet: Watch,
+    factory: Callable[[Worker], C],
+    where: Selector = ...,
+    *,
+    strategy: Strategy = ...,
+    max_in_flight: int | None = ...,
+    max_waiting: int | None = ...,
+    close: Callable[[C], object] | None = ...,
+    on_lost: Callable[[Ticket[C]], object] | None = ...,
+    close_timeout: float = ...,
+    drained_grace: float = ...,
+) -> AbstractAsyncContextManager[Pool[C], None]: ...
+
+
+@asynccontextmanager  # type: ignore[misc]
 async def pool(
     fleet: Watch,
     factory: Factory[C],
     where: Selector = ANY,
     *,
     strategy: Strategy = "least_in_flight",
+    max_in_flight: int | None = None,
+    max_waiting: int | None = None,
     close: Callable[[C], object] | None = None,
     on_lost: Callable[[Ticket[C]], object] | None = None,
     close_timeout: float = 30,
@@ -345,19 +327,26 @@ async def pool(
 ) -> AsyncIterator[Pool[C]]:
     """Keep a client, made by `factory(worker)`, for each routable worker that matches.
 
-    A factory that is not `async def` runs in a thread. ClientFactory are closed by `close(client)`, or else by
+    A factory that is not `async def` runs in a thread. Clients are closed by `close(client)`, or else by
     their own `aclose` or `close`. `on_lost(ticket)` runs for each request that fails with its worker.
+    Each worker gets up to `max_in_flight` requests, and up to `max_waiting` more wait for each model.
     Leaving the block waits up to `close_timeout` seconds for requests in flight. When a drained worker goes,
     its requests get `drained_grace` seconds more, since their last answers may still be on their way.
     """
-    workers = Pool(fleet, ClientFactory(factory, close), where, _checked(strategy), on_lost, drained_grace)
+    _check_count("max_in_flight", max_in_flight, 1)
+    _check_count("max_waiting", max_waiting, 0)
+    usual = _MAX_WAITING_UNDER_A_CAP if max_in_flight else math.inf
+    limits = max_in_flight or math.inf, usual if max_waiting is None else max_waiting
+    workers = Pool(fleet, ClientFactory(factory, close), where, checked(strategy), on_lost, drained_grace, *limits)
+    roster = workers._roster
     try:
         async with background() as tasks:
-            tasks.start_soon(workers._keep_up)
-            tasks.start_soon(workers._do_chores, tasks)
+            tasks.start_soon(roster.keep_up)
+            tasks.start_soon(roster.do_chores, tasks)
             try:
-                yield workers
+                with workers._queue.gauged():
+                    yield workers
             finally:
-                await workers._close(close_timeout)
+                await roster.close(close_timeout)
     finally:
-        await workers._close_the_rest()
+        await roster.close_the_rest()

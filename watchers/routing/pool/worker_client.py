@@ -21,23 +21,28 @@ _CLOSE_TIMEOUT = 5.0
 
 
 class WorkerLost(RollbookError, ConnectionError):
-    """The worker died while a request was bound to it."""
+    """The worker died, or the connection to it failed, while a request was bound to it."""
 
     def __init__(self, worker: Worker, reason: str) -> None:
         super().__init__(f"the worker {worker.name} at {worker.url} was lost: {reason}")
         self.worker = worker
 
 
-class Ticket(Generic[C]):
-    """One request's claim on a worker and its client. `error` is set if the request is to end with the worker."""
+class Claim:
+    """The pool's side of a ticket. It has no way to the ticket, so that one which is dropped can be noticed."""
 
-    __slots__ = ("_scope", "client", "error", "worker")
+    __slots__ = ("deadline", "error", "scopes")
 
-    def __init__(self, worker: Worker, client: C) -> None:
-        self.worker = worker
-        self.client = client
+    def __init__(self) -> None:
         self.error: RollbookError | None = None
-        self._scope = anyio.CancelScope()
+        self.deadline = math.inf
+        self.scopes: list[anyio.CancelScope] = []
+        """What is being awaited for the request just now."""
+
+    def end(self, error: RollbookError | None, deadline: float) -> None:
+        self.error, self.deadline = error, deadline
+        for scope in self.scopes:
+            scope.deadline = deadline
 
 
 class WorkerClient(Generic[C]):
@@ -46,34 +51,39 @@ class WorkerClient(Generic[C]):
     The client is made once, with retries. It is closed once, after it is retired and its last request has ended.
     """
 
-    def __init__(self, worker: Worker, identity: Identity) -> None:
+    def __init__(self, worker: Worker, identity: Identity, max_in_flight: float) -> None:
         self.worker, self.identity = worker, identity
         self.load = 0.0
         """The requests in flight here, plus what the caller has reported."""
+        self.is_full = False
         self.made: list[C] = []
         self.failure: Exception | None = None
         """The factory's last error."""
+        self.strikes = 0
+        """Grows with each failed connection, until a request succeeds."""
         self.retired = False
         """It takes no more requests."""
-        self.tickets: set[Ticket[C]] = set()
+        self.claims: set[Claim] = set()
+        self._max_in_flight = max_in_flight
         self._reported = 0.0
         self._making: anyio.CancelScope | None = None
 
-    def bind(self) -> Ticket[C]:
-        self.tickets.add(ticket := Ticket(self.worker, self.made[0]))
+    def bind(self) -> Claim:
+        self.claims.add(claim := Claim())
         self.report_load(self._reported)
-        return ticket
+        return claim
 
-    def release(self, ticket: Ticket[C]) -> None:
-        self.tickets.remove(ticket)
+    def release(self, claim: Claim) -> None:
+        self.claims.remove(claim)
         self.report_load(self._reported)
 
     def report_load(self, elsewhere: float) -> None:
-        self._reported, self.load = elsewhere, len(self.tickets) + elsewhere
+        own = len(self.claims)
+        self._reported, self.load, self.is_full = elsewhere, own + elsewhere, own >= self._max_in_flight
 
     @property
     def is_finished(self) -> bool:
-        return self.retired and not self.tickets and self._making is None
+        return self.retired and not self.claims and self._making is None
 
     def retire(self) -> None:
         self.retired = True
@@ -83,15 +93,16 @@ class WorkerClient(Generic[C]):
     def fail(self, error: Callable[[], RollbookError], grace: float = 0) -> None:
         """End the requests that are still there after `grace` seconds."""
         deadline = anyio.current_time() + grace
-        for ticket in self.tickets:
-            if deadline < ticket._scope.deadline:
-                ticket.error, ticket._scope.deadline = error(), deadline
+        for claim in self.claims:
+            if deadline < claim.deadline:
+                claim.end(error(), deadline)
 
     def reprieve(self) -> None:
         """The worker is back as it was, so the requests that were to end with it run on."""
-        for ticket in self.tickets:
-            if ticket.error and not ticket._scope.cancel_called:
-                ticket.error, ticket._scope.deadline = None, math.inf
+        now = anyio.current_time()
+        for claim in self.claims:
+            if claim.deadline > now:
+                claim.end(None, math.inf)
 
     async def make(self, factory: ClientFactory[C], failed: Callable[[], None]) -> None:
         """Until there is a client, or it is retired."""

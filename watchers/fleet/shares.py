@@ -1,0 +1,70 @@
+"""What share of the traffic each worker is due. The pool and every output apply this one rule.
+
+A model's workers of one role fall into parts: one for each split of its manifest, and the rest. A split gets its
+percentage however many workers it has, and the workers of a part divide its traffic by their weights.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from .entries import Worker, duty
+from .selector import Selector
+from .snapshot import Snapshot
+
+
+class Part(NamedTuple):
+    duty: tuple[str, ...]
+    split: int
+    """Its place in the manifest. The rest come after the last."""
+    percent: float | None
+    """None for the rest."""
+
+
+UNSPLIT = Part((), 0, None)
+"""The workers of all models that have no splits."""
+
+
+def shares(snapshot: Snapshot, workers: Iterable[Worker] | None = None) -> dict[str, float]:
+    """Of the requests that these workers could take, the fraction that each is due, by name.
+
+    By default they are all the routable ones. The fractions add up to 1. One is 0 only under a split of 0%, or
+    where the splits leave nothing for the rest.
+    """
+    placed = [(each, part_of(each, snapshot)) for each in (snapshot.workers.values() if workers is None else workers)]
+    weights = defaultdict[Part, float](float)
+    for worker, part in placed:
+        weights[part] += worker.weight
+    due = divide(weights)
+    return {worker.name: due[part] * worker.weight / weights[part] for worker, part in placed}
+
+
+def part_of(worker: Worker, snapshot: Snapshot) -> Part:
+    """The first split that matches the worker takes it."""
+    manifest = snapshot.manifest(worker.namespace, worker.model) if snapshot.manifests else None
+    if not (manifest and manifest.splits):
+        return UNSPLIT
+    for place, split in enumerate(manifest.splits):
+        if _selector(split.where).matches(worker):
+            return Part(duty(worker), place, split.percent)
+    return Part(duty(worker), len(manifest.splits), None)
+
+
+def divide(weights: Mapping[Part, float]) -> dict[Part, float]:
+    """Each part's fraction, given the parts that have workers, and the sum of the weights in each."""
+    by_duty = defaultdict[tuple[str, ...], list[Part]](list)
+    for part in weights:
+        by_duty[part.duty].append(part)
+    total, due = sum(weights.values()), dict[Part, float]()
+    for parts in by_duty.values():
+        rest = max(0, round(100 - sum(part.percent or 0 for part in parts), 9))
+        claims = [rest if part.percent is None else part.percent for part in parts]
+        if not any(claims):  # Serving comes before a split of 0%.
+            claims = [weights[part] for part in parts]
+        scale = sum(weights[part] for part in parts) / total / sum(claims)
+        due |= {part: claim * scale for part, claim in zip(parts, claims, strict=True)}
+    return due
+
+
+_selector = lru_cache(maxsize=4096)(Selector.parse)

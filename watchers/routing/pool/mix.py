@@ -1,0 +1,104 @@
+"""Choosing within one split, among workers of different weights and preferences."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Generic
+
+from .tier import SMALL_TIER, C, Probes, Tier
+from .wheel import Spinner, Wheel
+
+# A worker is crowded when it holds more than this many times its share of the load, and one request more.
+CROWDED_AT = 1.25
+
+
+class Mix(Generic[C]):
+    """The tiers of one split. Weights give each tier its turns, and the load chooses within the tier.
+
+    Load alone can't honour weights: with few requests in flight, the light worker is always idle. So a tier
+    loses a turn only when even its least loaded worker is crowded.
+    """
+
+    def __init__(self) -> None:
+        self._tiers: dict[tuple[float, float], Tier[C]] = {}
+        self._spinners = defaultdict[float | None, Spinner](Spinner)
+        self._mean_load, self._mean_lasts = 0.0, 0
+
+    def __bool__(self) -> bool:
+        return bool(self._tiers)
+
+    def __iter__(self) -> Iterator[C]:
+        for tier in self._tiers.values():
+            yield from tier.members
+
+    def add(self, member: C, weight: float, cost: float) -> None:
+        if (weight, cost) not in self._tiers:
+            self._tiers[weight, cost] = Tier(weight, cost)
+        self._tiers[weight, cost].add(member)
+
+    def remove(self, member: C, weight: float, cost: float) -> None:
+        self._tiers[weight, cost].remove(member)
+        if not self._tiers[weight, cost].members:
+            del self._tiers[weight, cost]
+
+    def plan(self) -> None:
+        """Call this after members have come or gone, and before the next pick."""
+        tiers = list(self._tiers.values())
+        self._only = tiers[0] if len(tiers) == 1 else None
+        self._size = sum(len(tier.members) for tier in tiers)
+        self.weight = sum(len(tier.members) * tier.weight for tier in tiers)
+        self._pull = sum(len(tier.members) * tier.pull for tier in tiers)
+        self._wheel = _wheel(tiers)
+        self._by_cost = {
+            cost: _wheel([tier for tier in tiers if tier.cost == cost]) for cost in {tier.cost for tier in tiers}
+        }
+        self._mean_lasts = 0
+
+    def next(self) -> C:
+        return (self._only or self._wheel.at(self._spinners[None].spin())).next()
+
+    def any(self) -> C:
+        return (self._only or self._wheel.at(random.random())).any()
+
+    def least(self) -> C:
+        """A preference multiplies the load, as in Dynamo."""
+        if self._only:
+            return self._only.least()
+        lowest = math.inf
+        for cost, wheel in self._by_cost.items():
+            if len(tiers := wheel.choices) == 1:
+                member = (tier := tiers[0]).least()
+            elif self.is_crowded(member := (tier := wheel.at(self._spinners[cost].spin())).least(), tier):
+                member, tier = min(((each.least(), each) for each in tiers), key=_load_by_weight)
+            if (score := (member.load / tier.weight + self._size / self.weight) * cost) < lowest:
+                best, lowest = member, score
+        return best
+
+    def tier_for(self, probes: Probes) -> Tier[C]:
+        """Weighted rendezvous hashing, so that a change to one tier moves no key between two others."""
+        if self._only:
+            return self._only
+        key, highest = probes[1], -math.inf
+        for tier in self._wheel.choices:
+            draw = ((key * tier.seed & 0xFFFF_FFFF_FFFF_FFFF) + 1) * 2.0**-64
+            if (score := math.log(draw) / (len(tier.members) * tier.pull)) > highest:
+                best, highest = tier, score
+        return best
+
+    def is_crowded(self, member: C, tier: Tier[C]) -> bool:
+        if member.load <= 1:
+            return False
+        if (lasts := self._mean_lasts - 1) < 0:  # A large mix is summed only now and then, at the same cost a pick.
+            lasts = self._size // 4 if self._size > SMALL_TIER else 0
+            self._mean_load = sum([each.load for tier in self._wheel.choices for each in tier.members]) / self._pull
+        self._mean_lasts = lasts
+        return member.load > CROWDED_AT * self._mean_load * tier.pull + 1
+
+
+def _wheel(tiers: list[Tier[C]]) -> Wheel[Tier[C]]:
+    return Wheel(tiers, (len(tier.members) * tier.pull for tier in tiers))
+
+
+def _load_by_weight(pair: tuple[C, Tier[C]]) -> float:
+    return pair[0].load / pair[1].weight

@@ -1,0 +1,111 @@
+"""From a request to one of a pool's workers, or to the reason why there is none."""
+
+import asyncio
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+from rollbook.discovery._support.telemetry import log
+
+from ...fleet.index import matching
+from ...fleet.selector import Selector
+from ...fleet.snapshot import Snapshot
+from ..selection import NoMatch, no_match
+from .balancer import Balancer
+from .connection_errors import Fault
+from .departed import Departed
+from .request import Request
+from .worker_client import WorkerClient
+
+C = TypeVar("C")
+
+_MOST_BALANCERS = 1024
+# Seconds that a worker is skipped, by its strikes. A broken connection is one strike, and a failed connect two.
+_SKIPS = 0, 0, 5, 10, 20, 30
+
+
+class Picker(Generic[C]):
+    """Keeps a balancer for each selector in use, of the members that have a client and are not down.
+
+    `changed` is called whenever a request that had to wait may now fare better.
+    """
+
+    def __init__(self, where: Selector, snapshot: Snapshot, changed: Callable[[], None]) -> None:
+        self.where, self.snapshot, self.changed = where, snapshot, changed
+        self.serving: dict[str, WorkerClient[C]] = {}
+        self.departed = Departed()
+        self._down: dict[WorkerClient[C], asyncio.TimerHandle] = {}
+        self._balancers: dict[Selector, Balancer[WorkerClient[C]]] = {}
+
+    def balancer(self, where: Selector) -> Balancer[WorkerClient[C]]:
+        return self._balancers.get(where) or self._open_balancer(where)
+
+    def offer(self, member: WorkerClient[C]) -> None:
+        if member.made and member not in self._down:
+            for balancer in self._balancers.values():
+                balancer.update(member, self.snapshot)
+            self.changed()
+
+    def withhold(self, member: WorkerClient[C]) -> None:
+        if timer := self._down.pop(member, None):
+            timer.cancel()
+        for balancer in self._balancers.values():
+            balancer.discard(member)
+
+    def start_over(self) -> None:
+        self._balancers.clear()
+
+    def skip(self, member: WorkerClient[C], seconds: float) -> None:
+        if member.made and not member.retired:
+            self.withhold(member)
+            self._down[member] = asyncio.get_running_loop().call_later(seconds, self._try_again, member)
+            self.changed()
+
+    def blame(self, member: WorkerClient[C], fault: Fault) -> None:
+        if member in self._down or member.retired:  # Requests that fail together count once.
+            return
+        member.strikes = min(max(member.strikes + 1, 2 if fault == "unreachable" else 1), len(_SKIPS) - 1)
+        if seconds := _SKIPS[member.strikes]:
+            log.warning("connections to %s fail; it is skipped for %g s", member.worker.name, seconds)
+            self.skip(member, seconds)
+
+    def matching(self, where: Selector) -> list[WorkerClient[C]]:
+        names: Mapping[str, object] = matching(self.snapshot, where) if where.narrows else self.serving
+        return [self.serving[name] for name in sorted(names) if name in self.serving]
+
+    def may_improve(self, request: Request) -> bool:
+        """Whether a request that found nobody has a chance without a change to the fleet."""
+        if request.accepts:  # It may lack only a partner's client, or room there.
+            members = self.matching(replace(request.where, role=None))
+            return any(member.is_full or not (member.made or member.failure) for member in members)
+        return any(not member.failure for member in self.matching(request.where))
+
+    def nothing_for(self, request: Request) -> NoMatch:
+        if request.needs_room_in is not None:
+            return NoMatch(f"each worker that could take a request for {request.where} is at max_in_flight")
+        members = self.matching(request.where)
+        if not members:
+            return no_match(self.snapshot, self.where, request.where, known=self.departed)
+        if any(member.made for member in members):
+            return NoMatch(f"no worker that matches {request.where} has a free partner within its kv_transfer_domain")
+        name, failure = members[0].worker.name, members[0].failure
+        cause = f"the factory raised {type(failure).__name__}" if failure else "it is still being made"
+        error = NoMatch(f"{len(members)} matching workers have no client; for {name}, {cause}")
+        error.__cause__ = failure
+        return error
+
+    def _try_again(self, member: WorkerClient[C]) -> None:
+        del self._down[member]
+        self.offer(member)
+
+    def _open_balancer(self, where: Selector) -> Balancer[WorkerClient[C]]:
+        members = [member for member in self.matching(where) if member.made]
+        weighing = replace(where, prefer={**self.where.prefer, **where.prefer})
+        if not (balancer := Balancer(weighing, (each for each in members if each not in self._down), self.snapshot)):
+            self._balancers.pop(where, None)  # Requests for unknown models must not fill the cache.
+            return Balancer(weighing, random.sample(members, len(members)), self.snapshot)
+        if len(self._balancers) >= _MOST_BALANCERS:
+            del self._balancers[next(iter(self._balancers))]
+        self._balancers[where] = balancer
+        return balancer
