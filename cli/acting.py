@@ -1,5 +1,6 @@
 """What the commands that act on workers share: their options, the confirmation and the report."""
 
+import re
 import sys
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypeVar
@@ -7,13 +8,13 @@ from typing import Annotated, Any, TypeVar
 import anyio
 from typer import Argument, Option
 
-from rollbook.discovery import RollbookError
+from rollbook.discovery import InvalidInput, RollbookError
 from rollbook.watchers import Selector, WouldEmpty
-from rollbook.watchers.control.actions import ActionResult
+from rollbook.watchers.control.target import ActionResult
 
-from .options import WORKER_HELP, EtcdOption, JsonOption, WhereOption, connected
+from .options import WORKER_HELP
 from .output import plain, print_json, print_table, warn
-from .runner import FAILED, command
+from .runner import CANNOT_KNOW, FAILED
 
 T = TypeVar("T")
 
@@ -21,26 +22,41 @@ WorkerArgument = Annotated[str | None, Argument(metavar="[WORKER]", help=f"{WORK
 ScopeOption = Annotated[str | None, Option("--scope", metavar="SCOPE", help="Every worker of this scope.")]
 DryRunOption = Annotated[bool, Option("--dry-run", help="Show what would change, and change nothing.")]
 ReasonOption = Annotated[str, Option("--reason", metavar="TEXT", show_default=False, help="Shown by ls and explain.")]
-YesOption = Annotated[bool, Option("--yes", "-y", help="Go ahead even if a model is left with no worker.")]
+YesOption = Annotated[bool, Option("--yes", "-y", help="Go ahead even if a model falls below its minimum.")]
+HoldOption = Annotated[
+    str | None,
+    Option("--hold", metavar="NAME", help="Keeps this cordon apart from others. [default: worker, or scope]"),
+]
+ForOption = Annotated[str | None, Option("--for", metavar="TIME", help="The hold expires after 90s, 15m, 2h or so.")]
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def target_arguments(scope: str | None, where: list[str] | None, dry_run: bool) -> dict[str, Any]:
     return {"scope": scope, "where": Selector.parse(where or ()), "dry_run": dry_run}
 
 
-def report(outcomes: list[ActionResult], done: str, dry_run: bool, json: bool) -> int:
+def seconds_of(flag: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r"(\d+(\.\d+)?[smhd])+|\d+(\.\d+)?", text):
+        raise InvalidInput(f"{flag} is {text!r}; it must be a time such as 90s, 15m, 1h30m or 2d")
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(r"([\d.]+)([smhd]?)", text))
+
+
+def report(results: list[ActionResult], done: str, dry_run: bool, json: bool) -> int:
     if json:
-        print_json({"dry_run": dry_run, "workers": [outcome._asdict() for outcome in outcomes]})
+        print_json({"dry_run": dry_run, "workers": [result._asdict() for result in results]})
     else:
         done = f"would be {done}" if dry_run else done
-        print_table(
-            (),
-            (
-                (name, f"failed: {error}" if error else done if changed else "unchanged")
-                for name, changed, error in outcomes
-            ),
-        )
-    return FAILED if any(outcome.error for outcome in outcomes) else 0
+        print_table((), ((each.worker, _describe(each, done)) for each in results))
+    return FAILED if any(each.error for each in results) else CANNOT_KNOW if any(each.unsure for each in results) else 0
+
+
+def _describe(result: ActionResult, done: str) -> str:
+    what = f"failed: {result.error}" if result.error else done if result.changed else "unchanged"
+    what = what.replace("uncordoned", "released from one hold") if result.note else what
+    return f"{what}; {result.note}" if result.note else what
 
 
 async def confirmed(action: Callable[[bool], Awaitable[T]], yes: bool, dry_run: bool) -> T:
@@ -57,22 +73,3 @@ async def confirmed(action: Callable[[bool], Awaitable[T]], yes: bool, dry_run: 
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise RollbookError("nothing was changed") from None
     return await action(True)
-
-
-def lifting_command(
-    action: Callable[..., Awaitable[list[ActionResult]]], done: str, summary: str
-) -> Callable[..., None]:
-    async def lift(
-        worker: WorkerArgument = None,
-        scope: ScopeOption = None,
-        where: WhereOption = None,
-        dry_run: DryRunOption = False,
-        json: JsonOption = False,
-        etcd: EtcdOption = None,
-    ) -> int:
-        target = target_arguments(scope, where, dry_run)
-        async with connected(etcd) as connection:
-            return report(await action(connection, worker, **target), done, dry_run, json)
-
-    lift.__doc__ = summary
-    return command()(lift)

@@ -12,7 +12,7 @@ Commands find etcd by --etcd or ETCD_ENDPOINTS, and else on localhost. To see it
 
 \b
 Exit status: 0 done, 1 failed or timed out, 2 bad input, 3 etcd is unreachable or refused,
-4 no such worker, 5 a drained worker doesn't report its requests.
+4 no such worker, 5 it can't be told, as when a drain has no proof.
 """
 
 COMMANDS = {

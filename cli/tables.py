@@ -1,9 +1,12 @@
 """A snapshot, for people."""
 
+import time
 from collections.abc import Iterator
 
+from rollbook.discovery.format.holds import holds_of
+from rollbook.discovery.format.records import Mark
 from rollbook.watchers import Changes, Exclusion, Group, Manifest, Snapshot, Worker
-from rollbook.watchers.fleet.entries import Capacity
+from rollbook.watchers.fleet.entries import Capacity, Verdict, unapplied_taints
 from rollbook.watchers.outputs.snapshot_json import since
 
 from .output import age, listed, print_table, say
@@ -40,7 +43,15 @@ def print_snapshot(snapshot: Snapshot) -> None:
 
 def _worker_row(worker: Worker) -> tuple[str, ...]:
     ready = "unconfirmed" if worker.unconfirmed else age(since(worker))
-    return worker.name, worker.model, worker.role, worker.url, ready, listed(worker.taints), listed(worker.adapters)
+    return (
+        worker.name,
+        worker.model,
+        worker.role,
+        worker.url,
+        ready,
+        listed(worker.taints) + overwritten(worker),
+        listed(worker.adapters),
+    )
 
 
 def standing(snapshot: Snapshot) -> str:
@@ -50,6 +61,22 @@ def standing(snapshot: Snapshot) -> str:
 def capacity(total: Capacity) -> str:
     parts = (total.max_num_seqs, "seqs"), (total.total_kv_blocks, "KV blocks")
     return ", ".join(f"{count:,} {unit}" for count, unit in parts if count)
+
+
+def hold_lines(mark: Mark) -> Iterator[str]:
+    now = time.time()
+    for name, hold in sorted(holds_of(mark).items()):
+        line = f"{name}: {hold.reason or 'no reason given'}" + (f", by {hold.by}" if hold.by else "")
+        line += f", for {age(hold.since)}" if hold.since else ""
+        if hold.until:
+            line += f", expires in {age(2 * now - hold.until)}" if hold.until > now else ", expired"
+        yield line
+
+
+def overwritten(verdict: Verdict) -> str:
+    """Said of operator's taints that Dynamo's routers don't see."""
+    lost = unapplied_taints(verdict)
+    return f" (Dynamo's routers don't see {listed(lost)})" if lost else ""
 
 
 def declaration(manifest: Manifest) -> str:

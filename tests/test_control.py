@@ -56,14 +56,14 @@ async def test_a_dynamo_workers_records_keep_their_lease_and_spelling(cluster, e
     link = await etcd.link()
     lease = (await link.grant(60)).id
     original = worker(1, taints=["both", "own"], later_field={"n": 0.8500000238418579})
-    revision = (await link.txn(ops.put(each, value, lease) for each, value in original.items())).header.revision
+    await link.txn(ops.put(each, value, lease) for each, value in original.items())
     await taint(etcd, "1", add={"both", "theirs"})
     await cordon(etcd, "1", force=True)
-    assert cluster.revision() == revision + 2
     now = await stored(etcd)
-    assert key("instances", 1) not in now
+    assert json.loads(now[key("instances", 1)])["type"] == "Cordoned"
     assert json.loads(now[key("mdc", 1)])["card_json"]["runtime_config"]["taints"] == ["both", "own", "theirs"]
-    assert {kv.lease for kv in (await link.range(Span(b"v1/", b"v10"))).kvs} == {lease}
+    leases = {kv.key: kv.lease for kv in (await link.range(Span(b"v1/", b"v10"))).kvs}
+    assert leases == dict.fromkeys(original, lease) | {key("marks", 1): 0}
     await clear_marks(etcd, "1")
     assert await stored(etcd) == original
     await link.revoke(lease)
@@ -83,7 +83,10 @@ async def test_a_dynamo_worker_that_sets_its_taints_does_not_hide_the_operators(
 async def test_selectors_dry_runs_and_emptying(cluster, etcd):
     revision = await write(etcd, workers([1, 2], taints=["blue"]) | worker(3) | worker(4, "test.llama.generate"))
     blue = Selector(taints={"blue"})
-    assert await cordon(etcd, where=blue, dry_run=True) == [(name(1), True, ""), (name(2), True, "")]
+    assert [each[:3] for each in await cordon(etcd, where=blue, dry_run=True)] == [
+        (name(1), True, ""),
+        (name(2), True, ""),
+    ]
     with pytest.raises(WouldEmpty, match="'llama' in prod"):
         await cordon(etcd, scope="prod.llama")
     with pytest.raises(UnknownWorker, match="taint=green"):

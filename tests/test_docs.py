@@ -10,6 +10,7 @@ import pytest
 
 from rollbook.discovery import register
 from rollbook.discovery.sidecar import read_config_file
+from rollbook.watchers.control.manifests import read_manifest_file
 from tests.rig.processes import Process, finish, rollbook, run
 from tests.rig.programs import ROOT
 from tests.rig.records import CARD, card, registered, write
@@ -58,7 +59,7 @@ async def test_the_readmes_first_steps_lead_to_a_watched_worker():
 async def test_the_operators_examples_run(cluster, etcd):
     await write(etcd, card(0x6BAA, taints=["dynamo.topology/rack=r7"]))
     async with registered(etcd, 7), registered(etcd, 8):
-        for line in blocks(ROOT / "docs/cli.md", "sh")[0].splitlines():
+        for line in blocks(ROOT / "docs/control.md", "sh")[0].splitlines():
             assert (await run(*shlex.split(line)[1:], etcd=cluster.endpoints)).out
 
 
@@ -82,7 +83,7 @@ EXPORTS = {
     "discovery": "AccessDenied Closed Credentials Etcd EtcdError InvalidInput Membership ModelCard Parallel"
     " Registration RollbookError RuntimeConfig Superseded UnknownWorker Unreachable connect register",
     "watchers": "Changes Exclusion Group Manifest Relay Selector Snapshot Watch Worker WouldEmpty alarms clear_marks"
-    " connect_relay cordon drain find taint uncordon watch",
+    " connect_relay cordon drain find prune_marks taint uncordon watch",
     "watchers.sync": "Connection Registration Watch connect connect_relay register watch",
     "watchers.routing": "BroadcastResult HttpError Model NoMatch Outcome Pool QueueFull Selector Ticket UnknownModel"
     " WorkerLost broadcast http_request models pool prompt_prefix select shares",
@@ -96,3 +97,8 @@ EXPORTS = {
 def test_the_public_names(name):
     module = import_module(f"rollbook.{name}")
     assert module.__all__ == EXPORTS[name].split() and all(hasattr(module, each) for each in module.__all__)
+
+
+def test_the_manifest_example_is_read(tmp_path):
+    (path := tmp_path / "models.yaml").write_text(blocks(ROOT / "docs/control.md", "yaml")[0])
+    assert [model.min_ready for model in read_manifest_file(path).models] == [2, 1]

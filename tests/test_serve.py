@@ -207,7 +207,7 @@ async def test_changes_need_their_own_token_and_are_logged(cluster, etcd, caplog
         ].phase == pb.DrainProgress.UNKNOWN
         assert await client.code("Uncordon", CONTROL, worker="9") is Code.NOT_FOUND
         assert await client.code("Taint", CONTROL, target={"worker": "1"}) is Code.INVALID_ARGUMENT
-        await client.call("Uncordon", CONTROL, selector={"model": "llama"})
+        await client.call("Uncordon", CONTROL, selector={"model": "llama"}, hold="worker")
         await live_with(fleet, 2)
         with pytest.raises(AccessDenied, match="ROLLBOOK_TOKEN"):
             async with connect_relay(client.serving.grpc) as relay, watch(relay):

@@ -1,6 +1,7 @@
 """The read side: watching a fleet, and an operator's control of it."""
 
-from .control.actions import WouldEmpty, clear_marks, cordon, taint, uncordon
+from .control.actions import clear_marks, cordon, prune_marks, taint, uncordon
+from .control.budgets import WouldEmpty
 from .control.drain import drain
 from .fleet.entries import Exclusion, Group, Manifest, Worker
 from .fleet.lookup import find
@@ -27,6 +28,7 @@ __all__ = [
     "cordon",
     "drain",
     "find",
+    "prune_marks",
     "taint",
     "uncordon",
     "watch",

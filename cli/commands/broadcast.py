@@ -30,12 +30,15 @@ async def broadcast(
     ] = None,
     concurrency: Annotated[int, Option(min=1, metavar="N", help="Requests at a time.")] = 100,
     resting: Annotated[bool, Option("--include-resting", help="Also call paused and cordoned workers.")] = False,
+    allow_missed: Annotated[
+        bool, Option("--allow-missed", help="Succeed though workers were skipped, or came meanwhile.")
+    ] = False,
     where: WhereOption = None,
     json: JsonOption = False,
     etcd: EtcdOption = None,
     relay: RelayOption = None,
 ) -> int:
-    """Send one HTTP request to every worker. Exits with 0 only if each one succeeded.
+    """Send one HTTP request to every worker. Exits with 0 only if each one succeeded, and none was missed.
 
     ROLLBOOK_ENGINE_API_KEY, if it is set, is sent as a bearer token.
     """
@@ -62,6 +65,7 @@ async def broadcast(
             timeout=timeout,
             min_workers=minimum or 0,
             include_resting=resting,
+            allow_missed=allow_missed,
             progress=show_progress,
         )
         if not result.outcomes:
@@ -69,6 +73,8 @@ async def broadcast(
     _print(result, [_document(outcome, key) for outcome in result.outcomes.values()], json)
     if result.stale:
         warn("the view was stale, so workers may have been missed")
+    elif not (result.ok or result.errors):
+        warn("not every worker was called; see --include-resting, or else --allow-missed")
     return 0 if result.ok else FAILED
 
 

@@ -7,8 +7,8 @@ from typer import Option
 
 from rollbook import watchers
 from rollbook.discovery import RollbookError
-from rollbook.watchers.control.actions import ActionResult
 from rollbook.watchers.control.drain import Draining
+from rollbook.watchers.control.target import ActionResult
 
 from ..acting import (
     DryRunOption,

@@ -13,7 +13,7 @@ from rollbook.watchers.outputs.snapshot_json import explanation_document, since
 from ..options import WORKER_HELP, EtcdOption, JsonOption, RelayOption, watched
 from ..output import age, print_json, print_table, say
 from ..runner import command
-from ..tables import capacity, standing
+from ..tables import capacity, hold_lines, overwritten, standing
 
 
 @command()
@@ -58,8 +58,8 @@ def _facts(snapshot: Snapshot, verdict: Verdict) -> Iterator[tuple[str, object]]
             yield "group", f"rank {lifecycle.group.rank} of {group.name}, which {whole}"
             yield "group capacity", capacity(group.capacity)
     if mark:
-        yield "cordon", mark.cordoned and f"{mark.reason or 'no reason given'}, for {age(mark.since)}"
-        yield "operator's taints", ", ".join(sorted(mark.taints))
+        yield from (("hold", line) for line in hold_lines(mark))
+        yield "operator's taints", ", ".join(sorted(mark.taints)) + overwritten(verdict)
     for each in bad_records(snapshot, verdict.name):
         yield "bad record", f"{each.name}: {each.reason}"
     yield "as of", standing(snapshot)

@@ -2,6 +2,26 @@
 
 from rollbook import watchers
 
-from ..acting import lifting_command
+from ..acting import DryRunOption, HoldOption, ScopeOption, WorkerArgument, report, target_arguments
+from ..options import EtcdOption, JsonOption, WhereOption, connected
+from ..runner import command
 
-uncordon = lifting_command(watchers.uncordon, "uncordoned", "Let a cordoned worker take requests again.")
+
+@command()
+async def uncordon(
+    worker: WorkerArgument = None,
+    hold: HoldOption = None,
+    scope: ScopeOption = None,
+    where: WhereOption = None,
+    dry_run: DryRunOption = False,
+    json: JsonOption = False,
+    etcd: EtcdOption = None,
+) -> int:
+    """Lift holds. A worker takes requests again when it has none left.
+
+    For one named worker it lifts all of them, unless --hold names one. With --scope or --where it lifts only what a
+    cordon with --scope or --where placed, and lists the holds that it kept.
+    """
+    target = target_arguments(scope, where, dry_run)
+    async with connected(etcd) as connection:
+        return report(await watchers.uncordon(connection, worker, hold=hold, **target), "uncordoned", dry_run, json)

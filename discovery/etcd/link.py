@@ -16,6 +16,7 @@ from .._support.resolving import Server
 from .._support.rpc import guarded
 from ..errors import EtcdError, Unreachable
 from . import etcd_pb2 as pb
+from . import ops
 from .failures import AuthDisabled, Forbidden, LoginNeeded, interpret
 from .ops import Span
 from .settings import Settings
@@ -81,15 +82,22 @@ class Link:
         request = pb.Range(key=span.start, range_end=span.end, limit=limit, revision=revision, keys_only=keys_only)
         return await self.call("KV/Range", request, pb.RangeReply, timeout=30)
 
-    async def txn(self, ops: Iterable[pb.Op], guards: Iterable[pb.Guard] = ()) -> pb.TxnReply:
-        """Run all the ops at one revision if all the guards hold, else none."""
-        return await self.call("KV/Txn", pb.Txn(guards=guards, ops=ops), pb.TxnReply)
+    async def txn(self, steps: Iterable[pb.Op], guards: Iterable[pb.Guard] = ()) -> pb.TxnReply:
+        """Run all the steps at one revision if all the guards hold, else none."""
+        return await self.call("KV/Txn", pb.Txn(guards=guards, ops=steps), pb.TxnReply)
+
+    async def check_writable(self, key: bytes) -> None:
+        """Raises `Forbidden` if our roles don't let us write the key. It writes nothing: no revision is below 0."""
+        await self.txn([ops.delete(Span(key))], [ops.none_newer(Span(key), -1)])
 
     async def delete(self, span: Span) -> None:
         await self.call("KV/DeleteRange", pb.Delete(key=span.start, range_end=span.end), pb.Ack)
 
     async def grant(self, ttl: int) -> pb.LeaseReply:
         return await self.call("Lease/LeaseGrant", pb.Grant(ttl=ttl), pb.LeaseReply)
+
+    async def is_alive(self, lease: int) -> bool:
+        return (await self.call("Lease/LeaseTimeToLive", pb.LeaseId(id=lease), pb.LeaseReply)).ttl >= 0
 
     async def revoke(self, lease: int) -> None:
         await self.call("Lease/LeaseRevoke", pb.LeaseId(id=lease), pb.Ack)

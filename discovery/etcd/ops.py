@@ -27,6 +27,20 @@ def put(key: bytes, value: bytes, lease: int = 0) -> pb.Op:
     return pb.Op(put=pb.Put(key=key, value=value, lease=lease))
 
 
+def overwrite(key: bytes, value: bytes) -> pb.Op:
+    """A put that leaves a key on its lease, and needs no permission for that lease's other keys."""
+    return pb.Op(put=pb.Put(key=key, value=value, ignore_lease=True))
+
+
+def touch(key: bytes) -> pb.Op:
+    """Gives a key a new revision, and changes nothing else."""
+    return pb.Op(put=pb.Put(key=key, ignore_value=True, ignore_lease=True))
+
+
+def either(guard: pb.Guard, then: Iterable[pb.Op], otherwise: Iterable[pb.Op] = ()) -> pb.Op:
+    return pb.Op(txn=pb.Txn(guards=[guard], ops=then, otherwise=otherwise))
+
+
 def delete(span: Span) -> pb.Op:
     return pb.Op(delete=pb.Delete(key=span.start, range_end=span.end))
 

@@ -6,6 +6,9 @@ from contextlib import suppress
 import msgspec
 from msgspec import Raw, Struct
 
+from .holds import merged
+from .records import Mark
+
 
 class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
     """What tells the newer of two registrars without a clock. It stays the same when a lost lease is replaced."""
@@ -18,10 +21,20 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
     """The `lease` of the claim that it took the id from."""
 
 
+class KeptMark(Struct, frozen=True, gc=False):
+    """A mark that etcd lost, and that its worker remembers."""
+
+    id: str
+    mark: Mark
+
+
 class Notes(Struct, frozen=True, omit_defaults=True, gc=False):
     claim: Claim | None = None
     hidden_adapters: frozenset[str] = frozenset()
     """The digests of stored adapters that don't count, during a change that takes several transactions."""
+    kept_mark: KeptMark | None = None
+    mark_revision: int = 0
+    """When the mark that the worker knows was written. A lifecycle from before that shows a restore."""
 
 
 _NO_NOTES = Notes()
@@ -40,7 +53,18 @@ def hidden_adapters(lifecycle: bytes) -> frozenset[str]:
     return (read_notes(lifecycle) if b'"hidden_adapters"' in lifecycle else _NO_NOTES).hidden_adapters
 
 
-def with_note(lifecycle: bytes, name: str, value: Claim | frozenset[str]) -> bytes:
+def kept_mark(lifecycle: bytes) -> KeptMark | None:
+    return (read_notes(lifecycle) if b'"kept_mark"' in lifecycle else _NO_NOTES).kept_mark
+
+
+def effective_mark(stored: Mark | None, kept: KeptMark | None) -> Mark | None:
+    """The mark that counts. Storing it, edited or not, absorbs the kept one."""
+    if kept is None or (stored and stored.absorbed == kept.id):
+        return stored
+    return msgspec.structs.replace(merged(stored, kept.mark), absorbed=kept.id)
+
+
+def with_note(lifecycle: bytes, name: str, value: object) -> bytes:
     """The record with this note set, or without it if the value is empty."""
     fields = _fields.decode(lifecycle)
     fields.pop(name, None)

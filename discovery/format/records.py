@@ -39,6 +39,8 @@ class Lifecycle(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
     taints: frozenset[str] = frozenset()
     """The worker's own, apart from an operator's and the topology's."""
     labels: Mapping[str, str] = NOTHING
+    topology: Mapping[str, str] = NOTHING
+    """Where it stands, for selectors, until it has a card that says so."""
     group: Membership | None = None
     counts_requests: bool = False
     """Whether `in_flight` will be reported while the worker is cordoned."""
@@ -46,8 +48,25 @@ class Lifecycle(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
     weight: Weight = 1.0
 
     def __post_init__(self) -> None:
-        if self.labels is not NOTHING:
-            freeze(self, "labels")
+        if self.labels is not NOTHING or self.topology is not NOTHING:
+            freeze(self, "labels", "topology")
+
+
+LeaseId = Annotated[str, Meta(pattern="^[0-7]?[0-9a-f]{0,15}$")]
+
+
+class Hold(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """One reason for a worker to stay out of service."""
+
+    by: str = ""
+    since: Time = 0
+    reason: str = ""
+    until: Time = 0
+    """When it expires. 0 for never."""
+    target: str = ""
+    """The scope and the selector that it was placed by, so that the same ones find it again."""
+    lease: LeaseId = ""
+    """Of a running `rollbook restart`, which no other may take the worker from."""
 
 
 class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -61,7 +80,24 @@ class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     own_taints: frozenset[str] = frozenset()
     """For a Dynamo worker: those of `taints` that it had by itself, and keeps when they are lifted."""
     instance: str = ""
-    """For a cordoned Dynamo worker: its instance record, to put back."""
+    """From release 0.1.0, which deletes a cordoned Dynamo worker's instance: that record, to put back."""
+    holds: Mapping[str, Hold] = NOTHING
+    drain_since: Time = 0
+    """When the last drain began. A change asks every frontend to report."""
+    restart: str = ""
+    """The incarnation that the worker's sidecar is asked to end."""
+    rollout: str = ""
+    """How far an unfinished `rollbook restart` has come with this worker."""
+    lease: LeaseId = ""
+    """For a worker that rollbook did not register: its lease, with which its id ends."""
+    gone_since: Time = 0
+    """When the worker was first seen to be gone."""
+    absorbed: str = ""
+    """The id of the kept mark, in the worker's lifecycle, that this one has taken in."""
+
+    def __post_init__(self) -> None:
+        if self.holds is not NOTHING:
+            freeze(self, "holds")
 
 
 def checked_weight(weight: float) -> float:

@@ -10,8 +10,17 @@ import msgspec
 from ..errors import InvalidInput
 from ..format.cards import Lora, ModelCard, slugify
 from ..format.keys import Keyspace
-from ..format.notes import Claim, with_note
-from ..format.records import Lifecycle, Mark, card_record, instance_record, is_cordoned, own_record, read_lifecycle
+from ..format.notes import Notes
+from ..format.records import (
+    Lifecycle,
+    Mark,
+    card_record,
+    instance_record,
+    is_cordoned,
+    own_record,
+    read_lifecycle,
+    rewritten,
+)
 from ..format.stored_card import card_json, with_taints
 from ..format.taints import checked_taints, topology_taints
 from ..format.validation import checked_card
@@ -86,9 +95,9 @@ class Desired:
             adapters[name] = self._adapter(name, suffix)
         return replace(self, adapters=adapters)
 
-    def records(self, keys: Keyspace, mark: Mark | None, claim: Claim) -> dict[bytes, bytes]:
+    def records(self, keys: Keyspace, mark: Mark | None, notes: Notes) -> dict[bytes, bytes]:
         """Every key and value, with the ones that make a worker first."""
-        records = {keys.key("lifecycle", self.name): with_note(own_record(self.lifecycle), "claim", claim)}
+        records = {keys.key("lifecycle", self.name): rewritten(own_record(self.lifecycle), notes)}
         if self.card is None:
             return records
         base = keys.key("mdc", self.name)

@@ -1,11 +1,14 @@
 """An operator's change to one worker, ours or Dynamo's, as one guarded transaction.
 
-The transaction also makes the worker's card and instance agree with the mark, since a Dynamo worker
-doesn't know of marks, and Dynamo's frontends don't read them.
+The transaction also makes the worker's card and instance agree with the mark, since a Dynamo worker doesn't know of
+marks, and Dynamo's frontends don't read them. It puts no new key on such a worker's lease: etcd may refuse to renew
+a lease that holds a key which the worker's role doesn't cover.
 """
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,99 +16,153 @@ from ..errors import InvalidInput, LeaseNotFound, UnknownWorker
 from ..etcd import Etcd, Link, ops
 from ..etcd import etcd_pb2 as pb
 from ..etcd.ops import Span
-from ..format.records import FORMAT, Mark, instance_record, own_record, read_base_card
+from ..format.holds import UNMARKED, intent, is_blank, without_expired
+from ..format.mark_record import mark_record
+from ..format.notes import effective_mark
+from ..format.placeholder import parked_instance, placeholder_for, twin_key
+from ..format.records import Mark, instance_record, read_base_card, unknown_fields
 from ..format.stored_card import with_taints
 from ..format.taints import RESERVED_PREFIX
-from .desired import MAX_LIFECYCLE_BYTES, takes_traffic
+from .desired import takes_traffic
 from .worker_keys import WorkerKeys, keyspace
 
-UNMARKED = Mark(format=FORMAT)
+_TWIN_TTL = 2
 
 Edit = Callable[[Mark], Mark]
+"""It must give the same result when it is applied twice."""
 
 
-def clear(_: Mark) -> Mark:
-    return UNMARKED
+def clear(mark: Mark) -> Mark:
+    return replace(UNMARKED, absorbed=mark.absorbed)
 
 
-async def edit_mark(etcd: Etcd, name: str, edit: Edit, *, dry_run: bool = False) -> bool:
-    """Whether anything had to change. `edit` must give the same result when it is applied twice."""
-    keys = WorkerKeys(keyspace(etcd), name)
+class Edited(NamedTuple):
+    changed: bool
+    mark: Mark
+
+
+async def tend_mark(etcd: Etcd, name: str) -> None:
+    """Do what is due with no operator: lift expired holds, store a kept mark, and put back what a worker has undone."""
+    with suppress(UnknownWorker):
+        await edit_mark(etcd, name, lambda mark: mark)
+
+
+async def edit_mark(etcd: Etcd, name: str, edit: Edit, *, dry_run: bool = False, only_if_gone: bool = False) -> Edited:
+    held = WorkerKeys(keyspace(etcd), name)
     sent = False
 
-    async def attempt(link: Link) -> bool:
+    async def attempt(link: Link) -> Edited:
         nonlocal sent
         while True:
-            await keys.read(link)
-            writes = _plan(name, keys, edit)
-            if dry_run or not writes:
-                return bool(writes) or sent  # A write whose reply was lost may have done it.
-            sent = True
-            guards = keys.unchanged(keys.instance_key, keys.lifecycle_key, keys.mark_key, keys.card_key)
+            await held.read(link)
+            if only_if_gone and _owner(held):
+                return Edited(False, held.mark or UNMARKED)
+            plan = _Plan(name, held, clear if await _has_left_for_good(link, held) else edit)
+            if dry_run or not plan.writes:
+                return Edited(plan.changes or sent, plan.mark)  # A write whose reply was lost may have done it.
+            sent = plan.changes
             with suppress(LeaseNotFound):
-                if (await link.txn(writes, guards)).succeeded:
-                    return True
+                if await _commit(link, held, plan):
+                    return Edited(plan.changes, plan.mark)
             sent = False
 
     return await etcd.attempt(attempt)
 
 
-def _plan(name: str, keys: WorkerKeys, edit: Edit) -> list[pb.Op]:
-    stored = keys.stored
-    if keys.mark_key in stored and keys.mark is None and edit is not clear:
-        raise InvalidInput(f"the mark of {name} is invalid or from a newer rollbook; clear it first")
-    old = keys.mark or UNMARKED
-    new = edit(old)
-    owner = stored.get(keys.lifecycle_key) or stored.get(keys.card_key) or stored.get(keys.instance_key)
-    if owner is None and old.instance:
-        owner = stored[keys.mark_key]  # The cordon took a Dynamo worker's only key, and has its lease.
-    if owner is None:
-        # What a departed worker left can be lifted, but nothing is made for one.
-        if keys.mark_key not in stored or new.taints - old.taints or new.cordoned > old.cordoned:
+async def _has_left_for_good(link: Link, held: WorkerKeys) -> bool:
+    """A Dynamo worker's id ends with its lease."""
+    mark = held.mark
+    lease = int(mark.lease or "0", 16) if mark and not _owner(held) else 0
+    return bool(lease) and not await link.is_alive(lease)
+
+
+async def _commit(link: Link, held: WorkerKeys, plan: "_Plan") -> bool:
+    guards = held.unchanged(held.instance_key, held.lifecycle_key, held.mark_key, held.card_key)
+    if not plan.parks:
+        return (await link.txn(plan.writes, guards)).succeeded
+    # On a lease, so that it is deleted even if this process ends here.
+    lease = (await link.grant(_TWIN_TTL)).id
+    twin = ops.put(twin_key(held.instance_key), placeholder_for(b""), lease)
+    reply = await link.txn([*plan.writes, twin], guards)
+    with suppress(LeaseNotFound):
+        await link.revoke(lease)
+    return reply.succeeded
+
+
+def _owner(held: WorkerKeys) -> pb.KeyValue | None:
+    stored = held.stored
+    return stored.get(held.lifecycle_key) or stored.get(held.card_key) or stored.get(held.instance_key)
+
+
+class _Plan:
+    """The writes that turn a worker's keys, as they were read, into what the edited mark asks for."""
+
+    def __init__(self, name: str, held: WorkerKeys, edit: Edit) -> None:
+        self._name, self._held = name, held
+        self.writes: list[pb.Op] = []
+        self.parks = False
+        stored, owner, now = held.stored.get(held.mark_key), _owner(held), time.time()
+        if stored and held.mark is None and edit is not clear:
+            raise InvalidInput(f"the mark of {name} is invalid or from a newer rollbook; clear it first")
+        if not (owner or stored):
             raise UnknownWorker(f"{name} is not registered")
-        return _store_mark(keys, new, stored[keys.mark_key].lease)
-    new, card_writes = _follow_taints(name, keys, old, new)
-    new, instance_writes = _follow_cordon(name, keys, old, new, owner.lease)
-    # Our ids outlive their leases, so our marks do too. A Dynamo worker's id never returns.
-    lease = 0 if keys.lifecycle_key in stored else owner.lease
-    return [*_store_mark(keys, new, lease), *card_writes, *instance_writes]
+        self._old = old = effective_mark(held.mark, held.kept) or UNMARKED
+        self.mark = replace(edit(without_expired(old, now)), absorbed=held.kept.id if held.kept else "")
+        self._follow_taints()
+        if held.lifecycle:
+            self._follow_cordon()
+            self.mark = replace(self.mark, lease="")
+        else:
+            lease = owner.lease if owner else (stored and stored.lease) or int(old.lease or "0", 16)
+            self._follow_foreign_cordon(lease)
+            self.mark = replace(self.mark, lease=f"{lease:x}" if owner or lease else "")
+        is_there = owner or self.mark.instance or self.writes
+        self.mark = replace(self.mark, gone_since=0 if is_there else old.gone_since or round(now, 3))
+        self.changes = bool(self.writes) or intent(self.mark) != intent(old) or bool(stored and edit is clear)
+        self._store_mark(stored, stored.value if stored and edit is not clear else b"")
 
+    def _follow_taints(self) -> None:
+        record, old = self._held.stored.get(self._held.card_key), self._old
+        try:
+            now = read_base_card(self._name, record.value if record else b"").taints
+        except InvalidInput:
+            return
+        assert record is not None
+        if lifecycle := self._held.lifecycle:
+            own = lifecycle.taints | {taint for taint in now if taint.startswith(RESERVED_PREFIX)}
+        else:
+            own = now - (old.taints - old.own_taints)
+            self.mark = replace(self.mark, own_taints=self.mark.taints & own)
+        if (wanted := own | self.mark.taints) != now:
+            self.writes.append(ops.overwrite(record.key, with_taints(record.value, wanted)))
 
-def _follow_taints(name: str, keys: WorkerKeys, old: Mark, new: Mark) -> tuple[Mark, list[pb.Op]]:
-    record = keys.stored.get(keys.card_key)
-    try:
-        now = read_base_card(name, record.value if record else b"").taints
-    except InvalidInput:
-        return new, []
-    assert record is not None
-    if lifecycle := keys.lifecycle:
-        own = lifecycle.taints | {taint for taint in now if taint.startswith(RESERVED_PREFIX)}
-    else:
-        own = now - (old.taints - old.own_taints)
-        new = replace(new, own_taints=new.taints & own)
-    if own | new.taints == now:
-        return new, []
-    return new, [ops.put(record.key, with_taints(record.value, own | new.taints), record.lease)]
+    def _follow_cordon(self) -> None:
+        held, lifecycle = self._held, self._held.lifecycle
+        assert lifecycle
+        if held.instance_key in held.stored:
+            if self.mark.cordoned:
+                self.writes.append(ops.delete(Span(held.instance_key)))
+        elif self._old.cordoned and takes_traffic(lifecycle, self.mark) and held.card_key in held.stored:
+            lease = held.stored[held.lifecycle_key].lease
+            self.writes.append(ops.put(held.instance_key, instance_record(self._name, lifecycle.url), lease))
 
+    def _follow_foreign_cordon(self, lease: int) -> None:
+        key, saved = self._held.instance_key, self._old.instance.encode()
+        instance = self._held.stored.get(key)
+        parked = parked_instance(instance.value) if instance else None
+        if instance or not self.mark.cordoned:
+            self.mark = replace(self.mark, instance="")
+        if self.mark.cordoned:
+            if instance and parked is None:
+                self.parks = True
+                self.writes.append(ops.overwrite(key, placeholder_for(instance.value)))
+        elif parked is not None:
+            self.writes += ops.delete(Span(twin_key(key))), ops.overwrite(key, parked)
+        elif saved and instance is None and lease:
+            self.writes.append(ops.put(key, parked_instance(saved) or saved, lease))
 
-def _follow_cordon(name: str, keys: WorkerKeys, old: Mark, new: Mark, lease: int) -> tuple[Mark, list[pb.Op]]:
-    instance, lifecycle = keys.stored.get(keys.instance_key), keys.lifecycle
-    if new.cordoned:
-        if instance is None:
-            return new, []
-        saved = "" if lifecycle else instance.value.decode(errors="replace")
-        return replace(new, instance=saved), [ops.delete(Span(keys.instance_key))]
-    record = old.instance.encode()
-    if lifecycle and old.cordoned and takes_traffic(lifecycle, new) and keys.card_key in keys.stored:
-        record = instance_record(name, lifecycle.url)
-    writes = [ops.put(keys.instance_key, record, lease)] if record and instance is None else []
-    return replace(new, instance=""), writes
-
-
-def _store_mark(keys: WorkerKeys, mark: Mark, lease: int) -> list[pb.Op]:
-    if not (mark.cordoned or mark.taints):
-        return [ops.delete(Span(keys.mark_key))] if keys.mark_key in keys.stored else []
-    record = own_record(mark)
-    if len(record) > MAX_LIFECYCLE_BYTES:
-        raise InvalidInput(f"the taints and reason take {len(record):,} bytes; the limit is {MAX_LIFECYCLE_BYTES:,}")
-    return [] if mark == keys.mark else [ops.put(keys.mark_key, record, lease)]
+    def _store_mark(self, stored: pb.KeyValue | None, previous: bytes) -> None:
+        if is_blank(self.mark) and not self.mark.absorbed and not unknown_fields(previous, Mark):
+            self.writes += [ops.delete(Span(stored.key))] if stored else []
+        elif stored is None or stored.lease or self.mark != self._held.mark or previous != stored.value:
+            self.writes.insert(0, ops.put(self._held.mark_key, mark_record(self.mark, previous)))

@@ -15,6 +15,7 @@ from ..etcd import Etcd, Link
 from ..etcd.leases import Lease, LeaseRenewer
 from ..format.records import Mark, is_dynamo
 from .desired import Desired, is_headless, takes_traffic
+from .mark_memory import MarkMemory
 from .ownership import Ownership
 from .worker_keys import WorkerKeys, keyspace
 from .writing import Writer
@@ -26,6 +27,7 @@ class Report(NamedTuple):
     status: Literal["registered", "retrying", "closed"] = "retrying"
     error: RollbookError | None = None
     mark: Mark | None = None
+    mark_revision: int = 0
     attempted: int = 0
     """The version of the desired state that the last attempt was for."""
 
@@ -63,6 +65,7 @@ class Reconciler:
         self.worker_keys = WorkerKeys(keyspace(etcd), desired.name)
         self._writer = Writer(self.worker_keys)
         self._ownership = Ownership(self.worker_keys, desired.name)
+        self._memory = MarkMemory(self.worker_keys, desired.name)
         self._etcd = etcd
         self._renewer = renewer
         self._ttl = ttl
@@ -100,7 +103,9 @@ class Reconciler:
             try:
                 await self._reconcile(await self._etcd.link(self._etcd.timing.reconnect_grace))
             except (EtcdError, InvalidInput) as error:
-                self._publish(Report("retrying", self._etcd.error or error, self.worker_keys.mark, version))
+                self._publish(
+                    Report("retrying", self._etcd.error or error, self._memory.mark, self._memory.revision, version)
+                )
                 self.notice(None)
                 await (
                     anyio.sleep(self._etcd.timing.pause_when_denied)
@@ -108,7 +113,7 @@ class Reconciler:
                     else backoff.pause()
                 )
             else:
-                self._publish(Report("registered", None, self.worker_keys.mark, version))
+                self._publish(Report("registered", None, self._memory.mark, self._memory.revision, version))
                 backoff.reset()
 
     def _close(self, error: RollbookError | None) -> None:
@@ -146,16 +151,18 @@ class Reconciler:
         while True:
             if outdated:
                 await self.worker_keys.read(link)
+                await self._memory.catch_up(link)
                 await self._contest(link)
             if self._lease is None:
                 self._lease = await self._renewer.grant(link, self._ttl, self._lose)
             lease, desired = self._lease, self.desired
             claim = self._ownership.claim(lease.id)
-            records = desired.records(keyspace(self._etcd), self.worker_keys.mark, claim)
+            records = desired.records(keyspace(self._etcd), self._memory.mark, self._memory.notes(claim))
             try:
                 if await self._writer.write(link, records, lease.id, for_dynamo=is_dynamo(desired.lifecycle.url)):
                     self._accepted = desired
                     self._ownership.stored(claim)
+                    self._memory.acknowledged = self._memory.revision
                     return
             except LeaseNotFound:
                 self._lose(lease)
@@ -179,7 +186,7 @@ class Reconciler:
     async def _withdraw_by_deleting(self, link: Link, lease: Lease) -> None:
         """A full etcd can't store the new state, but traffic must still stop."""
         keys, wanted = self.worker_keys, self.desired.lifecycle
-        if not takes_traffic(wanted, keys.mark):
+        if not takes_traffic(wanted, self._memory.mark):
             await keys.delete_alone(link, keys.instance_key, lease.id)
         # A headless member has no instance. Its group stops once the member is missing.
         stored = keys.lifecycle

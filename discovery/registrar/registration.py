@@ -27,6 +27,7 @@ from ..format.records import FORMAT, Lifecycle, Mark, State, checked_weight, is_
 from ..format.validation import checked_url, worker_id
 from .desired import Desired, is_headless
 from .namespace_guard import refuse_dynamo_namespace
+from .own_mark import tend_own_mark
 from .reconciler import Reconciler
 from .worker_keys import keyspace
 
@@ -271,6 +272,7 @@ async def register(
                         running.enter_context(closing(ShieldedTask(tasks, reconciler.run)))
                         await _first_write(reconciler, etcd.settings.timeout)
                     running.enter_context(key_watcher.watching(reconciler.worker_keys.spans, reconciler.notice))
+                    tasks.start_soon(tend_own_mark, etcd, desired.name, reconciler.report)
                     yield Registration(etcd, reconciler)
         finally:
             await reconciler.sign_off()

@@ -9,6 +9,7 @@ from ..etcd import Etcd, Link, Settings, ops
 from ..etcd import etcd_pb2 as pb
 from ..etcd.ops import Span
 from ..format.keys import Keyspace
+from ..format.notes import KeptMark, kept_mark
 from ..format.records import Lifecycle, Mark, read_lifecycle, read_mark
 
 T = TypeVar("T")
@@ -40,19 +41,20 @@ class WorkerKeys:
             Span(*keys.cards(name)),
         )
         self.stored: dict[bytes, pb.KeyValue] = {}
-        self.read_at = 0
+        self.read_at = self.cluster_id = 0
         self._written_at: set[int] = set()
 
     async def read(self, link: Link) -> None:
         """All at one revision."""
         try:
             reply = await link.txn(map(ops.get, self.spans))
-            revision, pages = reply.header.revision, [each.range for each in reply.replies]
+            header, revision, pages = reply.header, reply.header.revision, [each.range for each in reply.replies]
         except (NoSpace, TooLarge):  # Before 3.4.20 and 3.5.7, a full etcd refuses even a transaction that only reads.
             revision = await link.revision(self.lifecycle_key)
             pages = [await link.range(span, revision=revision) for span in self.spans]
+            header = pages[0].header
         self.stored = {kv.key: kv for page in pages for kv in page.kvs}
-        self.read_at = revision
+        self.read_at, self.cluster_id = revision, header.cluster_id
         self._written_at.clear()
 
     def accounts_for(self, revision: int) -> bool:
@@ -69,6 +71,10 @@ class WorkerKeys:
     @property
     def mark(self) -> Mark | None:
         return self._valid(self.mark_key, read_mark)
+
+    @property
+    def kept(self) -> KeptMark | None:
+        return self._valid(self.lifecycle_key, kept_mark)
 
     def unchanged(self, *keys: bytes) -> list[pb.Guard]:
         return [ops.unchanged(key, self.stored.get(key)) for key in keys]

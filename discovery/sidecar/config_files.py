@@ -93,7 +93,7 @@ def _for_editors(record: type[Struct]) -> dict[str, Any]:
 
 @cache
 def _schema(record: type[Struct]) -> "Schema[Any]":
-    from .._support.schemas import Schema  # Only now, so that a sidecar with no file loads no pydantic.
+    from .._support.schemas import Schema
 
     # Files in use may have unknown fields in these.
     return Schema(record, lenient=(Asset, DisaggregatedEndpoint, KvStateEndpoint, Lora), advice=_advice(record))

@@ -147,4 +147,5 @@ async def test_our_cli_taints_and_cordons_a_real_worker_and_dynamo_follows(clust
             await run("taint", "add", own, "left-behind", etcd=cluster.endpoints)
             await worker.ask("stop")
             await live_with(fleet, 0)
-            await eventually(lambda: cluster.keys("v1/marks/") == [])
+            await run("marks", "prune", etcd=cluster.endpoints)
+            assert cluster.keys("v1/marks/") == []

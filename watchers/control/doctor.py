@@ -1,6 +1,7 @@
 """Checks an etcd cluster and the records in it. Each finding says what to do."""
 
 import re
+import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,13 +15,16 @@ from rollbook.discovery.etcd.dialling import servers_behind
 from rollbook.discovery.etcd.failures import Forbidden
 from rollbook.discovery.etcd.link import Token
 from rollbook.discovery.etcd.ops import Span
+from rollbook.discovery.format.holds import next_expiry
 from rollbook.discovery.format.keys import Keyspace
+from rollbook.discovery.format.records import is_cordoned
 from rollbook.discovery.registrar.worker_keys import keyspace_of
 
-from ..fleet.entries import Exclusion, Worker
+from ..fleet.entries import Exclusion, Worker, is_only_a_mark, unapplied_taints
 from ..sources.listing import list_once
 
 _DEFAULT_QUOTA = 2 << 30
+_UPKEEP_DELAY = 5.0
 _LONG_HISTORY = 100_000
 # From etcd's changelogs: the first patch release with each fix, by minor version. Other minors never had the bug.
 _FIXES = (
@@ -238,17 +242,28 @@ async def _records(link: Link, keys: Keyspace) -> list[Finding]:
 
 def _examine(verdict: Worker | Exclusion) -> Finding | None:
     name = verdict.name
+    upkeep = "run `rollbook serve` with an operator's role, which mends this at once; or "
+    if isinstance(verdict, Exclusion) and verdict.exposed:
+        return Finding("error", "cordon", f"{name}: {verdict.reason}", f"{upkeep}cordon it again")
+    if lost := unapplied_taints(verdict):
+        message = f"{name} has overwritten the operator's taint {min(lost)!r}, so Dynamo's routers don't see it"
+        return Finding("warning", "taints", message, f"{upkeep}add the taint again")
+    if next_expiry(verdict.mark) < time.time() - _UPKEEP_DELAY:
+        return Finding("warning", "cordon", f"{name} has an expired hold that nothing lifts", f"{upkeep}uncordon it")
     if isinstance(verdict, Worker):
-        if lost := verdict.taints - verdict.stored_card.taints:
-            message = f"{name} has overwritten the operator's taint {min(lost)!r}, so Dynamo's routers don't see it"
-            return Finding("warning", "taints", message, "run the same `rollbook taint add` again")
-    elif verdict.state == "invalid":
+        return None
+    if verdict.state == "cordoned" and not is_cordoned(verdict.mark):
+        return Finding("warning", "cordon", f"{name}: {verdict.reason}", f"{upkeep}uncordon it")
+    if verdict.state == "invalid":
         advice = "if a newer Dynamo or rollbook wrote it, upgrade this rollbook; if not, correct its writer"
         return Finding("error", "invalid", f"{name}: {verdict.reason}", advice)
-    elif verdict.state == "incomplete":
+    if verdict.state == "incomplete":
         return Finding("warning", "orphaned", f"{name}: {verdict.reason}", "if this lasts, restart the worker")
-    elif verdict.state == "gone" and verdict.lifecycle is None:
+    if is_only_a_mark(verdict):
         return Finding(
-            "warning", "orphaned", f"{name}: {verdict.reason}", f"if it won't, `rollbook marks clear {name}`"
+            "warning",
+            "orphaned",
+            f"{name}: {verdict.reason}",
+            f"if it won't, `rollbook marks clear {name}`, or `rollbook marks prune`",
         )
     return None

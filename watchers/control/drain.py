@@ -11,7 +11,8 @@ from ..fleet.entries import Exclusion, Verdict
 from ..fleet.selector import ANY, Selector
 from ..fleet.snapshot import Snapshot
 from ..watching import watch
-from .actions import Target, cordon, list_scope
+from .actions import cordon
+from .target import Target, list_scope
 
 
 class Draining(NamedTuple):
@@ -27,13 +28,27 @@ async def drain(
     *,
     reason: str = "",
     force: bool = False,
+    hold: str | None = None,
+    duration: float | None = None,
+    by: str | None = None,
     progress: Callable[[Draining], None] = lambda _: None,
     scope: str | None = None,
     where: Selector = ANY,
     dry_run: bool = False,
 ) -> list[Draining]:
     """Cordon, then wait until no worker is known to be busy. If cancelled, they stay cordoned."""
-    outcomes = await cordon(etcd, worker, reason=reason, force=force, scope=scope, where=where, dry_run=dry_run)
+    outcomes = await cordon(
+        etcd,
+        worker,
+        reason=reason,
+        force=force,
+        hold=hold,
+        duration=duration,
+        by=by,
+        scope=scope,
+        where=where,
+        dry_run=dry_run,
+    )
     if failed := next((outcome for outcome in outcomes if outcome.error), None):
         raise RollbookError(f"{failed.worker} could not be cordoned: {failed.error}")
     if dry_run:

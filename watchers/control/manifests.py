@@ -46,7 +46,7 @@ class Difference(NamedTuple):
 
 
 def _schema() -> "Schema[ManifestFile]":
-    from rollbook.discovery._support.schemas import Schema  # Only now, so that a watch client loads no pydantic.
+    from rollbook.discovery._support.schemas import Schema
 
     return Schema(ManifestFile)
 

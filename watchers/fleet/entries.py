@@ -111,6 +111,8 @@ class Exclusion(Struct, frozen=True, gc=False):
     unconfirmed: bool = False
     owner: str = ""
     """For a bad record, the worker that it belongs to."""
+    exposed: bool = False
+    """It is cordoned, but has an instance record, by which Dynamo's frontends still route to it."""
 
 
 class Capacity(Struct, frozen=True, gc=False):
@@ -229,6 +231,12 @@ def as_worker(verdict: Verdict) -> Worker | None:
 
 def state_of(verdict: Verdict) -> str:
     return "ready" if isinstance(verdict, Worker) else verdict.state
+
+
+def unapplied_taints(verdict: Verdict) -> frozenset[str]:
+    """The operator's taints that a Dynamo worker has overwritten in its card, so that Dynamo's routers miss them."""
+    worker = as_worker(verdict)
+    return worker.taints - worker.stored_card.taints if worker and worker.mark and not worker.lifecycle else frozenset()
 
 
 def failure_of(verdict: Verdict | None) -> Failure:

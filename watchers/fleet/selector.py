@@ -9,9 +9,9 @@ from typing import Any, get_args
 from rollbook.discovery.errors import InvalidInput
 from rollbook.discovery.format.cards import Role
 from rollbook.discovery.format.frozen import FrozenDict
-from rollbook.discovery.format.taints import RESERVED_PREFIX
+from rollbook.discovery.format.taints import RESERVED_PREFIX, topology_taints
 
-from .entries import Worker
+from .entries import Verdict, Worker, as_worker
 
 MAX_TERMS = 256
 
@@ -113,6 +113,28 @@ class Selector:
 
     def matches(self, worker: Worker) -> bool:
         return self.objection(worker) is None
+
+    def judge(self, verdict: Verdict) -> bool | None:
+        """Whether it matches. None if that depends on a card that it doesn't have yet, as while it loads."""
+        if worker := as_worker(verdict):
+            return self.matches(worker)
+        lifecycle = verdict.lifecycle
+        if lifecycle is None:
+            return None if self.narrows else True
+        taints = lifecycle.taints | (verdict.mark.taints if verdict.mark else frozenset())
+        taints |= topology_taints(lifecycle.topology)
+        known = {
+            facet
+            for facet in self.required
+            if facet[0] == "taint" and (lifecycle.topology or not facet[1].startswith(RESERVED_PREFIX))
+        }
+        if (
+            not self.labels.items() <= lifecycle.labels.items()
+            or taints & self.avoid
+            or any(taint not in taints for _, taint in known)
+        ):
+            return False
+        return True if len(known) + len(self.labels) == len(self.required) else None
 
     def objection(self, worker: Worker) -> Facet | None:
         """The first condition that the worker fails."""

@@ -1,16 +1,25 @@
 """The join: stored keys in, entries out."""
 
 from collections import OrderedDict
+from contextlib import suppress
 
 from rollbook.discovery.errors import InvalidInput
 from rollbook.discovery.format.keys import Keyspace
-from rollbook.discovery.format.notes import hidden_adapters
-from rollbook.discovery.format.records import read_adapter, read_base_card, read_instance, read_lifecycle, read_mark
+from rollbook.discovery.format.notes import hidden_adapters, kept_mark
+from rollbook.discovery.format.placeholder import parked_instance
+from rollbook.discovery.format.records import (
+    is_cordoned,
+    read_adapter,
+    read_base_card,
+    read_instance,
+    read_lifecycle,
+    read_mark,
+)
 
 from ..fleet.entries import Entry, Exclusion, Verdict, group_name
 from .group_rule import GroupJudge, Member
 from .manifest_rule import judge_manifest
-from .worker_rule import Invalid, Records, judge
+from .worker_rule import Invalid, Parked, Records, judge
 
 _MALFORMED = "the key is not v1/KIND/NAMESPACE/COMPONENT/ENDPOINT/ID with an id in lower-case hex"
 _MOST_LOST = 10_000
@@ -49,12 +58,12 @@ class Join:
             records = self._records[name] = Records(name)
         self._dirty[records.name] = None
         if kind == "instances":
-            if value is None and records.url is not None and not (records.mark and records.mark.cordoned):
+            if value is None and records.url is not None and not is_cordoned(records.mark):
                 self._expiring.setdefault(name, True)
             try:
                 records.url = None if value is None else read_instance(name, value)
             except InvalidInput as error:
-                records.url = Invalid(f"its instance record is invalid: {error}")
+                records.url = _parked(name, value or b"") or Invalid(f"its instance record is invalid: {error}")
         elif kind == "mdc" and suffix is None:
             try:
                 records.card = None if value is None else read_base_card(name, value)
@@ -123,7 +132,7 @@ class Join:
             self._manifests[name] = None if value is None else judge_manifest(name, *declared, value)
         elif self._keys.manifests_namespace(key) is not None:
             self._set_stray(key, None if value is None else "the key is not v1/manifests/NAMESPACE/MODEL")
-        else:
+        elif value is None or parked_instance(value) is None:  # A placeholder's twin lasts only a moment.
             self._set_stray(key, None if value is None else _MALFORMED)
 
     def _set_stray(self, key: bytes, reason: str | None, owner: str = "") -> None:
@@ -148,6 +157,12 @@ class Join:
         self._dirty_groups[group] = None
 
 
+def _parked(name: str, value: bytes) -> Parked | None:
+    with suppress(InvalidInput):
+        return Parked(read_instance(name, parked_instance(value) or b""))
+    return None
+
+
 def _set_side_record(records: Records, kind: str, suffix: str | None, value: bytes | None) -> None:
     if suffix is not None:
         records.adapter_names = None
@@ -158,6 +173,7 @@ def _set_side_record(records: Records, kind: str, suffix: str | None, value: byt
             records.adapters.pop(suffix, None)
     elif kind == "lifecycle":
         records.lifecycle = None if value is None else read_lifecycle(value)
+        records.kept = kept_mark(value or b"")
         if (hidden := hidden_adapters(value or b"")) != records.hidden_adapters:
             records.hidden_adapters, records.adapter_names = hidden, None
     else:

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from rollbook.discovery.format.notes import adapter_digest
-from rollbook.discovery.format.records import Lifecycle, Mark
+from rollbook.discovery.format.notes import KeptMark, adapter_digest, effective_mark
+from rollbook.discovery.format.records import Lifecycle, Mark, is_cordoned
 from rollbook.discovery.format.stored_card import StoredCard
 
 from ..fleet.entries import Exclusion, ExclusionState, Verdict, Worker
@@ -15,14 +15,21 @@ class Invalid(Struct, frozen=True, gc=False):
     reason: str
 
 
+class Parked(Struct, frozen=True, gc=False):
+    """An instance that a cordon has put a placeholder over."""
+
+    url: str
+
+
 class Records(Struct, gc=False):
     """What is stored under one worker's name."""
 
     name: str
-    url: str | Invalid | None = None
+    url: str | Parked | Invalid | None = None
     card: StoredCard | Invalid | None = None
     lifecycle: Lifecycle | None = None
     mark: Mark | None = None
+    kept: KeptMark | None = None
     adapters: dict[str, str] | None = None
     """Names by key suffix."""
     hidden_adapters: frozenset[str] = NONE
@@ -40,9 +47,11 @@ def judge(records: Records) -> Verdict | None:
         records.url,
         records.card,
         records.lifecycle,
-        records.mark,
+        records.mark if records.kept is None else effective_mark(records.mark, records.kept),
     )
-    address = url if isinstance(url, str) else lifecycle.url if lifecycle else ""
+    address = (
+        url if isinstance(url, str) else url.url if isinstance(url, Parked) else lifecycle.url if lifecycle else ""
+    )
     worker = None
     if isinstance(card, StoredCard):
         if records.adapter_names is None:
@@ -54,14 +63,17 @@ def judge(records: Records) -> Verdict | None:
         # A Dynamo worker that sets its taints overwrites the operator's in the card, but not in the mark.
         taints = card.taints | mark.taints if mark else card.taints
         worker = Worker(name, address, taints, records.adapter_names, card, lifecycle, mark)
-    objection = _objection(records)
+    objection = _objection(records, mark)
     if objection is None:
         return worker
-    return Exclusion(name, *objection, address, worker, lifecycle, mark)
+    exposed = is_cordoned(mark) and lifecycle is None and isinstance(url, str)
+    state, reason = objection
+    reason = f"{reason}; but its instance is back, so Dynamo's frontends still route to it" if exposed else reason
+    return Exclusion(name, state, reason, address, worker, lifecycle, mark, exposed=exposed)
 
 
-def _objection(records: Records) -> tuple[ExclusionState, str] | None:
-    url, card, lifecycle, mark = records.url, records.card, records.lifecycle, records.mark
+def _objection(records: Records, mark: Mark | None) -> tuple[ExclusionState, str] | None:
+    url, card, lifecycle = records.url, records.card, records.lifecycle
     if isinstance(card, Invalid):
         return "invalid", card.reason
     if isinstance(url, Invalid):
@@ -72,6 +84,8 @@ def _objection(records: Records) -> tuple[ExclusionState, str] | None:
         return "gone", "only an operator's mark is left; it applies again if the worker returns"
     if mark and mark.cordoned:
         return "cordoned", mark.reason or "an operator cordoned it"
+    if isinstance(url, Parked):
+        return "cordoned", "its cordon was lifted only in part, as by rollbook 0.1.0; uncordon it again"
     if lifecycle and (group := lifecycle.group) and group.headless:
         return "headless", f"rank {group.rank} of {group.name} is headless, and takes no traffic"
     if card is None:

@@ -1,3 +1,3 @@
 """What a fleet tells its operators: alarms and gauges."""
 
-from . import gauges as gauges  # Importing it registers them.
+from . import gauges as gauges

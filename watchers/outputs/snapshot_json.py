@@ -4,6 +4,9 @@ from typing import Any
 
 import msgspec
 
+from rollbook.discovery.format.holds import holds_of
+from rollbook.discovery.format.records import Hold
+
 from ..fleet.entries import (
     Entry,
     Exclusion,
@@ -47,7 +50,7 @@ def entry_document(entry: Entry, with_config: bool = True) -> Document:
         config = document["runtime_config"] = msgspec.structs.asdict(worker.runtime_config)
         config["taints"] = sorted(config["taints"])
     if isinstance(entry, Exclusion):
-        document["reason"] = entry.reason
+        document |= {"reason": entry.reason, "exposed": entry.exposed}
     document["state"] = state_of(entry)
     return document | _standing(entry)
 
@@ -75,9 +78,19 @@ def _standing(verdict: Verdict) -> Document:
         "labels": lifecycle.labels if lifecycle else {},
         "in_flight": lifecycle and lifecycle.in_flight,
         "group": group and {"name": group.name, "rank": group.rank, "size": group.expected, "headless": group.headless},
-        "mark": mark and {"cordoned": mark.cordoned, "reason": mark.reason, "taints": sorted(mark.taints)},
+        "mark": mark
+        and {
+            "cordoned": mark.cordoned,
+            "reason": mark.reason,
+            "taints": sorted(mark.taints),
+            "holds": {name: _hold(each) for name, each in sorted(holds_of(mark).items())},
+        },
         "unconfirmed": verdict.unconfirmed,
     }
+
+
+def _hold(hold: Hold) -> Document:
+    return {"by": hold.by, "since": hold.since, "reason": hold.reason, "until": hold.until or None}
 
 
 def since(verdict: Verdict) -> float | None:

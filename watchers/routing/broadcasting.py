@@ -45,11 +45,13 @@ class BroadcastResult(Generic[T]):
     left: list[str]
     stale: str = ""
     """Why the list of workers could not be trusted. Anyone who came since etcd last confirmed it was missed."""
+    allow_missed: bool = False
     combined: Any = None
 
     @property
     def ok(self) -> bool:
-        return not (self.errors or self.stale)
+        """Every call succeeded, and nobody was missed."""
+        return not (self.errors or self.stale or ((self.skipped or self.joined) and not self.allow_missed))
 
     @property
     def values(self) -> dict[str, T]:
@@ -70,6 +72,7 @@ async def broadcast(
     timeout: float = 30,
     min_workers: int = 1,
     include_resting: bool = False,
+    allow_missed: bool = False,
     combine: Callable[[dict[str, T]], object] | None = None,
     progress: Callable[[Outcome[T], int], None] | None = None,
 ) -> BroadcastResult[T]:
@@ -77,6 +80,7 @@ async def broadcast(
 
     `timeout` covers both the wait for `min_workers`, which raises `NoMatch`, and the calls.
     `include_resting` adds paused and cordoned workers. `combine` gets the values of those that succeeded.
+    With `allow_missed`, the result is `ok` though workers were skipped, or came meanwhile.
     `progress` gets each outcome, and how many there will be.
     """
     if concurrency < 1:
@@ -127,13 +131,14 @@ async def broadcast(
             name: f"{each.state}: {each.reason}"
             for name, each in sorted(snapshot.excluded.items())
             if name not in targets and _may_serve(each)
-            if each.worker is None or where.matches(each.worker)  # One with no card may be a match.
+            if where.judge(each) is not False
         },
         joined=sorted(
             name for name in after if name not in targets or after[name].incarnation != targets[name].incarnation
         ),
         left=sorted(targets.keys() - after.keys()),
         stale="" if snapshot.status == "live" else snapshot.error or "the watch has ended",
+        allow_missed=allow_missed,
     )
     return replace(result, combined=combine(result.values)) if combine else result
 

@@ -11,10 +11,11 @@ from rollbook.discovery.errors import InvalidInput
 
 from ..control import actions
 from ..control.drain import Draining, drain
+from ..control.target import ActionResult
 from ..wire import discovery_pb2 as pb
 from ..wire.messages import read_selector
 from .hub import Hub
-from .read_calls import Context
+from .read_calls import Context, caller
 
 _EDITS = {pb.TaintRequest.ADD: "add", pb.TaintRequest.REMOVE: "remove", pb.TaintRequest.SET: "set"}
 
@@ -31,17 +32,17 @@ class ControlCalls:
         await _report(await actions.taint(self._hub.etcd, **arguments), context)
 
     async def cordon(self, request: pb.CordonRequest, context: Context) -> None:
-        await _report(await actions.cordon(self._hub.etcd, **_cordon(request)), context)
+        await _report(await actions.cordon(self._hub.etcd, **_cordon(request, context)), context)
 
     async def uncordon(self, request: pb.Target, context: Context) -> None:
-        await _report(await actions.uncordon(self._hub.etcd, **_target(request)), context)
+        await _report(await actions.uncordon(self._hub.etcd, hold=request.hold or None, **_target(request)), context)
 
     async def drain(self, request: pb.CordonRequest, context: Context) -> None:
         sender, receiver = anyio.create_memory_object_stream[Draining](math.inf)
 
         async def run() -> None:
             with sender:
-                await drain(self._hub.etcd, progress=sender.send_nowait, **_cordon(request))
+                await drain(self._hub.etcd, progress=sender.send_nowait, **_cordon(request, context))
 
         with receiver:
             async with task_group() as tasks:
@@ -60,10 +61,16 @@ def _target(target: pb.Target) -> dict[str, Any]:
     }
 
 
-def _cordon(request: pb.CordonRequest) -> dict[str, Any]:
-    return _target(request.target) | {"reason": request.reason, "force": request.force}
+def _cordon(request: pb.CordonRequest, context: Context) -> dict[str, Any]:
+    return _target(request.target) | {
+        "reason": request.reason,
+        "force": request.force,
+        "hold": request.target.hold or None,
+        "duration": request.duration or None,
+        "by": caller(context),
+    }
 
 
-async def _report(outcomes: Iterable[actions.ActionResult], context: Context) -> None:
+async def _report(outcomes: Iterable[ActionResult], context: Context) -> None:
     for outcome in outcomes:
         await context.write(pb.Outcome(**outcome._asdict()).SerializeToString())

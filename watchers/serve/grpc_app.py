@@ -13,14 +13,14 @@ from rollbook.discovery import errors
 from rollbook.discovery._support.rpc import grpc_server
 from rollbook.discovery._support.telemetry import log
 
-from ..control.actions import WouldEmpty
+from ..control.budgets import WouldEmpty
 from ..wire import SERVICE
 from ..wire import discovery_pb2 as pb
 from .access import Access, bearer_token
 from .admission import Busy, Port
 from .control_calls import ControlCalls
 from .hub import Hub
-from .read_calls import Context, ReadCalls
+from .read_calls import Context, ReadCalls, caller
 
 MAX_REQUEST_BYTES = 64 * 1024
 
@@ -108,7 +108,7 @@ class GrpcApp:
                     return await method(request, context)
             except errors.RollbookError as error:
                 if changes:
-                    log.warning("%s by %s failed: %r", name, _caller(context), str(error))
+                    log.warning("%s by %s failed: %r", name, caller(context), str(error))
                 details = str(error)[:1000] + ("; to go ahead, set force" if isinstance(error, WouldEmpty) else "")
                 await context.abort(next(code for kind, code in _CODES if isinstance(error, kind)), details)
                 raise
@@ -125,13 +125,8 @@ class GrpcApp:
             await context.abort(Code.UNAUTHENTICATED, "this server needs a valid token")
         if changes:
             if not self._access.may_control(token):
-                log.warning("%s by %s refused", name, _caller(context))
+                log.warning("%s by %s refused", name, caller(context))
                 why = "changes need the control token" if self._access.control_token else "this server is read-only"
                 await context.abort(Code.PERMISSION_DENIED, why)
             asked = text_format.MessageToString(request, as_one_line=True, as_utf8=False)
-            log.info("%s by %s: %s", name, _caller(context), asked)
-
-
-def _caller(context: Context) -> str:
-    names = context.auth_context().get("x509_common_name")
-    return f"{names[0].decode(errors='replace')!r} at {context.peer()}" if names else str(context.peer())
+            log.info("%s by %s: %s", name, caller(context), asked)

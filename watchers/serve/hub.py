@@ -14,6 +14,7 @@ from rollbook.discovery.etcd import Settings
 from rollbook.discovery.etcd.connection import connecting
 from rollbook.discovery.format.keys import parse_scope
 
+from ..control.upkeep import Upkeep
 from ..fleet.selector import ANY, Selector
 from ..monitoring.alarms import reporting_alarms
 from ..sources.direct import EtcdSource
@@ -58,7 +59,7 @@ class Hub:
             async with EtcdSource(self._etcd).open_mirror(()) as mirror, self._feed_of(mirror.view):
                 with reporting_alarms(mirror.view):
                     self.synced.set(mirror)
-                    await anyio.sleep_forever()
+                    await Upkeep(self._etcd, mirror.view).run()
 
     @property
     def mirror(self) -> Mirror:

@@ -93,3 +93,8 @@ def _in_parts(found: list[Model]) -> Iterator[list[pb.Model]]:
         part.append(pb.Model(**msgspec.to_builtins(model)))
         size += part[-1].ByteSize()
     yield part
+
+
+def caller(context: Context) -> str:
+    names = context.auth_context().get("x509_common_name")
+    return f"{names[0].decode(errors='replace')!r} at {context.peer()}" if names else str(context.peer())

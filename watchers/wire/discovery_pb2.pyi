@@ -161,8 +161,15 @@ class RuntimeConfig(_message.Message):
     def __init__(self, total_kv_blocks: _Optional[int] = ..., max_num_seqs: _Optional[int] = ..., max_num_batched_tokens: _Optional[int] = ..., context_length: _Optional[int] = ..., data_parallel_start_rank: _Optional[int] = ..., data_parallel_size: _Optional[int] = ..., topology_domains: _Optional[_Mapping[str, str]] = ..., bootstrap_host: _Optional[str] = ..., bootstrap_port: _Optional[int] = ...) -> None: ...
 
 class Lifecycle(_message.Message):
-    __slots__ = ("state", "reason", "since", "url", "incarnation", "claimed", "taints", "labels", "group", "counts_requests", "in_flight", "weight")
+    __slots__ = ("state", "reason", "since", "url", "incarnation", "claimed", "taints", "labels", "group", "counts_requests", "in_flight", "weight", "topology")
     class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class TopologyEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -181,6 +188,7 @@ class Lifecycle(_message.Message):
     COUNTS_REQUESTS_FIELD_NUMBER: _ClassVar[int]
     IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    TOPOLOGY_FIELD_NUMBER: _ClassVar[int]
     state: str
     reason: str
     since: float
@@ -193,7 +201,8 @@ class Lifecycle(_message.Message):
     counts_requests: bool
     in_flight: int
     weight: float
-    def __init__(self, state: _Optional[str] = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., url: _Optional[str] = ..., incarnation: _Optional[str] = ..., claimed: _Optional[int] = ..., taints: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., group: _Optional[_Union[Membership, _Mapping]] = ..., counts_requests: bool = ..., in_flight: _Optional[int] = ..., weight: _Optional[float] = ...) -> None: ...
+    topology: _containers.ScalarMap[str, str]
+    def __init__(self, state: _Optional[str] = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., url: _Optional[str] = ..., incarnation: _Optional[str] = ..., claimed: _Optional[int] = ..., taints: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., group: _Optional[_Union[Membership, _Mapping]] = ..., counts_requests: bool = ..., in_flight: _Optional[int] = ..., weight: _Optional[float] = ..., topology: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Membership(_message.Message):
     __slots__ = ("name", "rank", "size", "parallel", "launch", "headless", "contact")
@@ -237,23 +246,60 @@ class Parallel(_message.Message):
     def __init__(self, dp: _Optional[int] = ..., tp: _Optional[int] = ..., pp: _Optional[int] = ..., pcp: _Optional[int] = ..., ep: _Optional[int] = ..., devices_per_node: _Optional[int] = ...) -> None: ...
 
 class Mark(_message.Message):
-    __slots__ = ("cordoned", "reason", "since", "taints", "own_taints", "instance")
+    __slots__ = ("cordoned", "reason", "since", "taints", "own_taints", "holds", "instance", "drain_since", "restart", "rollout", "lease", "gone_since", "absorbed")
+    class HoldsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Hold
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Hold, _Mapping]] = ...) -> None: ...
     CORDONED_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     SINCE_FIELD_NUMBER: _ClassVar[int]
     TAINTS_FIELD_NUMBER: _ClassVar[int]
     OWN_TAINTS_FIELD_NUMBER: _ClassVar[int]
+    HOLDS_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    DRAIN_SINCE_FIELD_NUMBER: _ClassVar[int]
+    RESTART_FIELD_NUMBER: _ClassVar[int]
+    ROLLOUT_FIELD_NUMBER: _ClassVar[int]
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    GONE_SINCE_FIELD_NUMBER: _ClassVar[int]
+    ABSORBED_FIELD_NUMBER: _ClassVar[int]
     cordoned: bool
     reason: str
     since: float
     taints: _containers.RepeatedScalarFieldContainer[str]
     own_taints: _containers.RepeatedScalarFieldContainer[str]
+    holds: _containers.MessageMap[str, Hold]
     instance: str
-    def __init__(self, cordoned: bool = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., taints: _Optional[_Iterable[str]] = ..., own_taints: _Optional[_Iterable[str]] = ..., instance: _Optional[str] = ...) -> None: ...
+    drain_since: float
+    restart: str
+    rollout: str
+    lease: str
+    gone_since: float
+    absorbed: str
+    def __init__(self, cordoned: bool = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., taints: _Optional[_Iterable[str]] = ..., own_taints: _Optional[_Iterable[str]] = ..., holds: _Optional[_Mapping[str, Hold]] = ..., instance: _Optional[str] = ..., drain_since: _Optional[float] = ..., restart: _Optional[str] = ..., rollout: _Optional[str] = ..., lease: _Optional[str] = ..., gone_since: _Optional[float] = ..., absorbed: _Optional[str] = ...) -> None: ...
+
+class Hold(_message.Message):
+    __slots__ = ("by", "since", "reason", "until", "target", "lease")
+    BY_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    by: str
+    since: float
+    reason: str
+    until: float
+    target: str
+    lease: str
+    def __init__(self, by: _Optional[str] = ..., since: _Optional[float] = ..., reason: _Optional[str] = ..., until: _Optional[float] = ..., target: _Optional[str] = ..., lease: _Optional[str] = ...) -> None: ...
 
 class Exclusion(_message.Message):
-    __slots__ = ("name", "state", "reason", "url", "worker", "lifecycle", "mark", "unconfirmed", "owner")
+    __slots__ = ("name", "state", "reason", "url", "worker", "lifecycle", "mark", "unconfirmed", "owner", "exposed")
     NAME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
@@ -263,6 +309,7 @@ class Exclusion(_message.Message):
     MARK_FIELD_NUMBER: _ClassVar[int]
     UNCONFIRMED_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
+    EXPOSED_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: str
     reason: str
@@ -272,7 +319,8 @@ class Exclusion(_message.Message):
     mark: Mark
     unconfirmed: bool
     owner: str
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., url: _Optional[str] = ..., worker: _Optional[_Union[Worker, _Mapping]] = ..., lifecycle: _Optional[_Union[Lifecycle, _Mapping]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., unconfirmed: bool = ..., owner: _Optional[str] = ...) -> None: ...
+    exposed: bool
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., url: _Optional[str] = ..., worker: _Optional[_Union[Worker, _Mapping]] = ..., lifecycle: _Optional[_Union[Lifecycle, _Mapping]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., unconfirmed: bool = ..., owner: _Optional[str] = ..., exposed: bool = ...) -> None: ...
 
 class Capacity(_message.Message):
     __slots__ = ("max_num_seqs", "total_kv_blocks")
@@ -392,16 +440,18 @@ class Model(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., ready: bool = ..., lacks: _Optional[_Iterable[str]] = ..., roles: _Optional[_Mapping[str, int]] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., differing: _Optional[_Iterable[str]] = ..., min_ready: _Optional[int] = ..., below_minimum: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Target(_message.Message):
-    __slots__ = ("worker", "scope", "selector", "dry_run")
+    __slots__ = ("worker", "scope", "selector", "dry_run", "hold")
     WORKER_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     SELECTOR_FIELD_NUMBER: _ClassVar[int]
     DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    HOLD_FIELD_NUMBER: _ClassVar[int]
     worker: str
     scope: str
     selector: Selector
     dry_run: bool
-    def __init__(self, worker: _Optional[str] = ..., scope: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., dry_run: bool = ...) -> None: ...
+    hold: str
+    def __init__(self, worker: _Optional[str] = ..., scope: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., dry_run: bool = ..., hold: _Optional[str] = ...) -> None: ...
 
 class TaintRequest(_message.Message):
     __slots__ = ("target", "edit", "taints")
@@ -424,24 +474,32 @@ class TaintRequest(_message.Message):
     def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., edit: _Optional[_Union[TaintRequest.Edit, str]] = ..., taints: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CordonRequest(_message.Message):
-    __slots__ = ("target", "reason", "force")
+    __slots__ = ("target", "reason", "force", "duration", "wait")
     TARGET_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     FORCE_FIELD_NUMBER: _ClassVar[int]
+    DURATION_FIELD_NUMBER: _ClassVar[int]
+    WAIT_FIELD_NUMBER: _ClassVar[int]
     target: Target
     reason: str
     force: bool
-    def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., reason: _Optional[str] = ..., force: bool = ...) -> None: ...
+    duration: float
+    wait: bool
+    def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., reason: _Optional[str] = ..., force: bool = ..., duration: _Optional[float] = ..., wait: bool = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("worker", "changed", "error")
+    __slots__ = ("worker", "changed", "error", "note", "unsure")
     WORKER_FIELD_NUMBER: _ClassVar[int]
     CHANGED_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    UNSURE_FIELD_NUMBER: _ClassVar[int]
     worker: str
     changed: bool
     error: str
-    def __init__(self, worker: _Optional[str] = ..., changed: bool = ..., error: _Optional[str] = ...) -> None: ...
+    note: str
+    unsure: bool
+    def __init__(self, worker: _Optional[str] = ..., changed: bool = ..., error: _Optional[str] = ..., note: _Optional[str] = ..., unsure: bool = ...) -> None: ...
 
 class DrainProgress(_message.Message):
     __slots__ = ("worker", "phase", "in_flight")

@@ -1,5 +1,6 @@
 """Entries and selectors, to protobuf messages and back."""
 
+from collections.abc import Mapping
 from typing import Any, cast
 
 import msgspec
@@ -9,7 +10,7 @@ from msgspec.structs import asdict
 from rollbook.discovery.format.cards import DisaggregatedEndpoint, Role
 from rollbook.discovery.format.manifests import Split
 from rollbook.discovery.format.membership import Membership, Parallel
-from rollbook.discovery.format.records import FORMAT, Lifecycle, Mark
+from rollbook.discovery.format.records import FORMAT, Hold, Lifecycle, Mark
 from rollbook.discovery.format.stored_card import read_card
 
 from ..fleet.entries import Capacity, Exclusion, ExclusionState, Failure, Group, Manifest, Worker, worker_fields
@@ -92,6 +93,7 @@ def exclusion_message(exclusion: Exclusion) -> pb.Exclusion:
         mark=_own_fields(exclusion.mark),
         unconfirmed=exclusion.unconfirmed,
         owner=exclusion.owner,
+        exposed=exclusion.exposed,
     )
 
 
@@ -106,6 +108,7 @@ def read_exclusion(message: pb.Exclusion) -> Exclusion:
         _read_mark(message),
         message.unconfirmed,
         message.owner,
+        message.exposed,
     )
 
 
@@ -159,7 +162,9 @@ def _set_fields(message: Message, record: type[msgspec.Struct], **kinds: Any) ->
 def _read_lifecycle(owner: pb.Worker | pb.Exclusion) -> Lifecycle | None:
     if not owner.HasField("lifecycle"):
         return None
-    fields = _set_fields(owner.lifecycle, Lifecycle, taints=frozenset, labels=dict, group=_read_membership)
+    fields = _set_fields(
+        owner.lifecycle, Lifecycle, taints=frozenset, labels=dict, topology=dict, group=_read_membership
+    )
     return Lifecycle(format=FORMAT, **fields)
 
 
@@ -172,4 +177,10 @@ def _read_membership(message: pb.Membership) -> Membership:
 def _read_mark(owner: pb.Worker | pb.Exclusion) -> Mark | None:
     if not owner.HasField("mark"):
         return None
-    return Mark(format=FORMAT, **_set_fields(owner.mark, Mark, taints=frozenset, own_taints=frozenset))
+    return Mark(
+        format=FORMAT, **_set_fields(owner.mark, Mark, taints=frozenset, own_taints=frozenset, holds=_read_holds)
+    )
+
+
+def _read_holds(messages: Mapping[str, pb.Hold]) -> dict[str, Hold]:
+    return {name: Hold(**_set_fields(each, Hold)) for name, each in messages.items()}

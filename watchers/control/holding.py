@@ -1,0 +1,158 @@
+"""Placing holds within the budgets, however many operators act at once.
+
+The marks are written in one transaction, and only if no mark or manifest of the namespace has been put since the list
+that the budgets were checked on. What a delete changes meanwhile can only add workers. Each worker's instance is taken
+away afterwards, since the marks alone are what rollbook's watchers, and the next operator, go by.
+"""
+
+import getpass
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rollbook.discovery._support.backoff import Backoff
+from rollbook.discovery._support.telemetry import tracer
+from rollbook.discovery.errors import InvalidInput
+from rollbook.discovery.etcd import Etcd, Link, ops
+from rollbook.discovery.etcd import etcd_pb2 as pb
+from rollbook.discovery.etcd.ops import Span
+from rollbook.discovery.format.holds import UNMARKED, intent, with_hold, without_expired
+from rollbook.discovery.format.keys import Keyspace, parse_scope, split_name
+from rollbook.discovery.format.mark_record import mark_record
+from rollbook.discovery.format.records import Hold
+from rollbook.discovery.registrar.marks import Edit, edit_mark
+from rollbook.discovery.registrar.worker_keys import keyspace
+
+from ..fleet.snapshot import Snapshot
+from ..sources.listing import list_once
+from .budgets import WouldEmpty, check_budgets
+from .target import ActionResult, Choice, Target, for_each, require
+
+MAX_DURATION = 10 * 365 * 86400
+
+Plan = Callable[[Snapshot, list[str]], dict[str, Edit]]
+"""From a fresh list and the workers that the target chose in it, to the edit of each worker's mark."""
+
+
+class Held(NamedTuple):
+    results: list[ActionResult]
+    listed: Snapshot
+    revision: int
+    """Every mark was stored by this one."""
+
+
+def placing(target: Target, hold: str | None, reason: str, duration: float | None, by: str | None) -> Edit:
+    require(str, "text", reason=reason)
+    require(str | None, "text", by=by)
+    if duration is not None and not 0 < duration <= MAX_DURATION:
+        raise InvalidInput("a hold's duration must be above 0, and at most ten years")
+    name, now = target.hold_name(hold), round(time.time(), 3)
+    placed = Hold(
+        by=by or whoami(),
+        since=now,
+        reason=reason,
+        until=now + duration if duration else 0,
+        target="" if target.worker else str(target),
+    )
+    return lambda mark: with_hold(mark, name, placed)
+
+
+def whoami() -> str:
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        return f"{getpass.getuser()}@{socket.gethostname()}"
+    return socket.gethostname()
+
+
+async def hold_out(etcd: Etcd, target: Target, plan: Plan, *, force: bool, dry_run: bool) -> Held:
+    require(bool, "True or False", force=force, dry_run=dry_run)
+    with tracer.start_as_current_span("rollbook.cordon", attributes={"dry_run": dry_run}) as span:
+        writer = _MarkWriter(keyspace(etcd), target, plan, force)
+        revision = await etcd.attempt(lambda link: writer.write(link, dry_run))
+        span.set_attribute("workers", len(writer.edits))
+
+        async def finish(name: str) -> ActionResult:
+            if name in writer.refused:
+                raise writer.refused[name]
+            # A worker's own registrar withdraws it too, so only another's can need more than its mark.
+            edited = await edit_mark(etcd, name, lambda mark: mark, dry_run=dry_run)
+            return ActionResult(name, name in writer.changed or edited.changed)
+
+        return Held(await for_each(writer.edits, finish, target, writer.choice.unsure), writer.listed, revision)
+
+
+class _MarkWriter:
+    def __init__(self, keys: Keyspace, target: Target, plan: Plan, force: bool) -> None:
+        self._keys, self._target, self._plan, self._force = keys, target, plan, force
+        self.changed: set[str] = set()
+        self._stored_some = False
+        self.listed: Snapshot
+        self.choice: Choice
+        self.edits: dict[str, Edit]
+        self.refused: dict[str, InvalidInput]
+
+    async def write(self, link: Link, dry_run: bool) -> int:
+        backoff = Backoff(0.005, 0.2)
+        while True:
+            writes = await self._prepare(link)
+            revision = self.listed.revision
+            namespaces = {split_name(name)[0] for name in self.edits}
+            scope = tuple(namespaces) if len(namespaces) == 1 else ()
+            spans = Span(*self._keys.span("marks", scope)), Span(*self._keys.span("manifests", scope))
+            for batch in () if dry_run else ops.batches(writes, ops.MAX_BATCH_BYTES):
+                reply = await link.txn(ops.nested(batch), [ops.none_newer(span, revision) for span in spans])
+                if not reply.succeeded:
+                    break
+                revision, self._stored_some = reply.header.revision, True
+            else:
+                return revision
+            await backoff.pause()
+
+    async def _prepare(self, link: Link) -> list[pb.Op]:
+        stored: dict[bytes, pb.KeyValue] = {}
+        marks = self._keys.span("marks", ())[0]
+
+        def keep_marks(key: bytes, kv: pb.KeyValue) -> None:
+            if key.startswith(marks):
+                stored[key] = kv
+
+        self.listed = await list_once(link, self._keys, parse_scope(self._target.namespace), keep_marks)
+        self.choice = self._target.choose(self.listed)
+        self.edits, self.refused = self._plan(self.listed, sorted(each.name for each in self.choice.chosen)), {}
+        leaving: list[str] = []
+        writes = list(self._writes(stored, leaving))
+        try:
+            if not self._force:
+                check_budgets(self.listed, leaving)
+        except WouldEmpty as error:
+            raise WouldEmpty(
+                f"{error}; some of the workers are cordoned already" * self._stored_some or error
+            ) from None
+        return writes
+
+    def _writes(self, stored: dict[bytes, pb.KeyValue], leaving: list[str]) -> Iterator[pb.Op]:
+        now = time.time()
+        for name, edit in self.edits.items():
+            key, verdict = self._keys.key("marks", name), self.listed.get(name)
+            old, kv = (verdict and verdict.mark) or UNMARKED, stored.get(key)
+            new = edit(without_expired(old, now))
+            try:
+                if self._keys.printable(key) in self.listed.excluded:
+                    raise InvalidInput(f"the mark of {name} is invalid or from a newer rollbook; clear it first")
+                new = replace(new, lease=f"{kv.lease:x}") if kv and kv.lease else new
+                put = ops.put(key, mark_record(new, kv.value if kv else b""))
+            except InvalidInput as error:
+                self.refused[name] = error
+                continue
+            leaving += [name] * new.cordoned
+            if intent(new) != intent(old):
+                self.changed.add(name)
+                # If it has been deleted since the list, what was lifted must not come back.
+                yield (
+                    ops.either(ops.unchanged(key, kv), [put], [ops.put(key, mark_record(edit(UNMARKED), b""))])
+                    if kv
+                    else put
+                )
