@@ -14,7 +14,7 @@ from rollbook.discovery.errors import InvalidInput, UnknownWorker
 from rollbook.discovery.format.cards import ModelCard
 from rollbook.discovery.format.keys import Keyspace, Scope, check_model_name, check_namespace, manifest_name
 from rollbook.discovery.format.manifests import Declaration, Split
-from rollbook.discovery.format.notes import Claim
+from rollbook.discovery.format.notes import Claim, Notes
 from rollbook.discovery.format.records import FORMAT, Mark, own_record
 from rollbook.discovery.registrar.desired import Desired
 from rollbook.discovery.registrar.registration import Options, Update, changed, first_desired
@@ -135,7 +135,7 @@ class MemoryFleet:
 
     def _store(self, name: str) -> None:
         mark, old = self._marks.get(name), self._stored.get(name, {})
-        new = self._stored[name] = self._workers[name].records(_KEYS, mark, _CLAIM) if name in self._workers else {}
+        new = self._stored[name] = self._workers[name].records(_KEYS, mark, Notes(_CLAIM)) if name in self._workers else {}
         if mark:
             new[_KEYS.key("marks", name)] = own_record(mark)
         self._write({**dict.fromkeys(sorted(old.keys() - new.keys())), **new})
