@@ -135,7 +135,9 @@ class MemoryFleet:
 
     def _store(self, name: str) -> None:
         mark, old = self._marks.get(name), self._stored.get(name, {})
-        new = self._stored[name] = self._workers[name].records(_KEYS, mark, Notes(_CLAIM)) if name in self._workers else {}
+        new = self._stored[name] = (
+            self._workers[name].records(_KEYS, mark, Notes(_CLAIM)) if name in self._workers else {}
+        )
         if mark:
             new[_KEYS.key("marks", name)] = own_record(mark)
         self._write({**dict.fromkeys(sorted(old.keys() - new.keys())), **new})

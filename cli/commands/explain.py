@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument
 
-from rollbook.watchers import Snapshot, Worker, find
+from rollbook.watchers import Snapshot, Worker
 from rollbook.watchers.fleet.entries import Capacity, Verdict, as_worker, group_of, state_of
-from rollbook.watchers.fleet.lookup import bad_records, scope_of
+from rollbook.watchers.fleet.lookup import bad_records, find_all, scope_of
 from rollbook.watchers.outputs.snapshot_json import explanation_document, since
 
 from ..options import WORKER_HELP, EtcdOption, JsonOption, RelayOption, watched
@@ -23,13 +23,22 @@ async def explain(
     etcd: EtcdOption = None,
     relay: RelayOption = None,
 ) -> None:
-    """Show whether a worker is routable, why not, and all that is known of it. --json adds its whole card."""
+    """Show whether a worker is routable, why not, and all that is known of it. --json adds its whole card.
+
+    A URL at which several workers are shows each of them; with --json, one to a line.
+    """
     async with watched(etcd, relay, scope_of(worker), None) as fleet:
         snapshot = fleet.current
-    verdict = find(snapshot, worker)
-    if json:
-        print_json(explanation_document(snapshot, verdict))
-        return
+    for number, verdict in enumerate(find_all(snapshot, worker)):
+        if json:
+            print_json(explanation_document(snapshot, verdict))
+            continue
+        if number:
+            say()
+        _tell(snapshot, verdict)
+
+
+def _tell(snapshot: Snapshot, verdict: Verdict) -> None:
     say(f"{verdict.name} is " + ("routable" if isinstance(verdict, Worker) else f"not routable: {verdict.reason}"))
     say()
     print_table((), (row for row in _facts(snapshot, verdict) if row[1]))
@@ -43,6 +52,7 @@ def _facts(snapshot: Snapshot, verdict: Verdict) -> Iterator[tuple[str, object]]
         config = worker.runtime_config
         yield "model", worker.model
         yield "aliases", ", ".join(worker.aliases)
+        yield "type", worker.card.model_type
         yield "role", worker.role
         yield "taints", ", ".join(sorted(worker.taints))
         yield "adapters", ", ".join(sorted(worker.adapters))
@@ -53,6 +63,8 @@ def _facts(snapshot: Snapshot, verdict: Verdict) -> Iterator[tuple[str, object]]
         yield "labels", ", ".join(f"{key}={value}" for key, value in sorted(lifecycle.labels.items()))
         yield "incarnation", lifecycle.incarnation
         yield "in flight", "" if lifecycle.in_flight is None else str(lifecycle.in_flight)
+        for caveat in lifecycle.caveats:
+            yield "can't see", caveat
         if lifecycle.group and (group := group_of(snapshot.groups, verdict)):
             whole = f"has {group.lacks}" if group.lacks else "is ready"
             yield "group", f"rank {lifecycle.group.rank} of {group.name}, which {whole}"

@@ -8,7 +8,7 @@ from typer import Argument
 
 from rollbook import watchers
 from rollbook.discovery import Etcd, InvalidInput, UnknownWorker
-from rollbook.watchers.fleet.lookup import scope_of
+from rollbook.watchers.fleet.lookup import find_all, scope_of
 
 from ..acting import DryRunOption, ScopeOption, report, target_arguments
 from ..options import WORKER_HELP, EtcdOption, JsonOption, WhereOption, connected
@@ -22,7 +22,7 @@ taint = typer.Typer(
 async def _refuse_a_worker_as_a_taint(etcd: Etcd, word: str) -> None:
     async with watchers.watch(etcd, scope_of(word)) as fleet:
         with suppress(UnknownWorker):
-            named = watchers.find(fleet.current, word).name
+            named = find_all(fleet.current, word)[0].name
             raise InvalidInput(f"{word!r} is the worker {named}; name one worker, or else give --scope or --where")
 
 

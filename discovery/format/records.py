@@ -46,6 +46,10 @@ class Lifecycle(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
     """Whether `in_flight` will be reported while the worker is cordoned."""
     in_flight: U32 | None = None
     weight: Weight = 1.0
+    finishing: bool = False
+    """It has left service unplanned, and yet its engine may still finish the requests that it has."""
+    caveats: tuple[str, ...] = ()
+    """What its sidecar can't see on this engine."""
 
     def __post_init__(self) -> None:
         if self.labels is not NOTHING or self.topology is not NOTHING:

@@ -47,6 +47,8 @@ class Update(TypedDict, total=False):
     group: Membership | None
     counts_requests: bool
     in_flight: int | None
+    finishing: bool
+    caveats: tuple[str, ...]
     restarted: bool
     """The engine is a new process, so the worker gets a new incarnation."""
 

@@ -7,7 +7,7 @@ from rollbook.discovery.errors import Closed, RollbookError
 from rollbook.discovery.etcd import Etcd
 from rollbook.discovery.format.records import is_cordoned
 
-from ..fleet.entries import Exclusion, Verdict
+from ..fleet.entries import Exclusion, Verdict, failure_of
 from ..fleet.selector import ANY, Selector
 from ..fleet.snapshot import Snapshot
 from ..watching import watch
@@ -79,7 +79,7 @@ async def drain(
 
 
 def _draining(name: str, verdict: Verdict | None) -> Draining:
-    if verdict is None or (isinstance(verdict, Exclusion) and verdict.state == "gone"):
+    if verdict is None or (isinstance(verdict, Exclusion) and verdict.state == "gone" and failure_of(verdict)):
         return Draining(name, "idle", 0)
     if not is_cordoned(verdict.mark):
         raise RollbookError(f"{name} was uncordoned while it drained")

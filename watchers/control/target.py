@@ -15,7 +15,7 @@ from rollbook.discovery.registrar.desired import is_headless
 from rollbook.discovery.registrar.worker_keys import keyspace
 
 from ..fleet.entries import Verdict, as_worker
-from ..fleet.lookup import find, scope_of
+from ..fleet.lookup import find_all, scope_of
 from ..fleet.selector import Selector
 from ..fleet.snapshot import Snapshot
 from ..sources.listing import list_once
@@ -78,9 +78,9 @@ class Target:
     def choose(self, snapshot: Snapshot, with_departed: bool = False) -> Choice:
         """`with_departed` is for lifting. It adds the marks that workers left, and this target's own holds."""
         if self.worker:
-            found = find(snapshot, self.worker)
-            if found.name.count("/") > 1:
-                raise InvalidInput(f"{found.name} is a bad record, not a worker")
+            found = find_all(snapshot, self.worker)
+            if found[0].name.count("/") > 1:
+                raise InvalidInput(f"{found[0].name} is a bad record, not a worker")
             return Choice([found], [])
         scope, choice, described = parse_scope(self.scope), Choice([], []), str(self)
         for verdict in snapshot.verdicts():

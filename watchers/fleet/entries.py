@@ -241,6 +241,8 @@ def unapplied_taints(verdict: Verdict) -> frozenset[str]:
 
 def failure_of(verdict: Verdict | None) -> Failure:
     """Why the worker's engine can't finish the requests that it has, if it can't."""
+    if verdict and verdict.lifecycle and verdict.lifecycle.finishing:
+        return ""
     state = state_of(verdict) if verdict else "gone"
     return "unhealthy" if state == "unhealthy" else "gone" if state in ("gone", "starting") else ""
 

@@ -14,8 +14,16 @@ _MOST_NAMED = 5
 
 def find(snapshot: Snapshot, text: str) -> Verdict:
     """By name, or by an id or URL that is unambiguous. A long id's first four digits or more will do."""
+    found = find_all(snapshot, text)
+    if len(found) > 1:
+        raise _ambiguous(text, found)
+    return found[0]
+
+
+def find_all(snapshot: Snapshot, text: str) -> list[Verdict]:
+    """As `find`, but a URL stands for every worker there: an engine with several models has one for each."""
     if verdict := snapshot.get(text):
-        return verdict
+        return [verdict]
     text = text.strip()
     tail, url = "/" + text.lower(), text.rstrip("/")
     found = [
@@ -31,10 +39,14 @@ def find(snapshot: Snapshot, text: str) -> Verdict:
     found = [each for each in found if not (isinstance(each, Exclusion) and each.state == "helper")] or found
     if not found:
         raise UnknownWorker(f"no worker has the name, id or URL {text!r}")
-    if len(found) > 1:
-        names = sorted(verdict.name for verdict in found)
-        raise UnknownWorker(f"{text!r} is ambiguous; {len(names)} workers match: {', '.join(names[:_MOST_NAMED])}")
-    return found[0]
+    if len(found) > 1 and not all(url in (each.url, each.url.partition("://")[2]) for each in found):
+        raise _ambiguous(text, found)
+    return sorted(found, key=lambda verdict: verdict.name)
+
+
+def _ambiguous(text: str, found: list[Verdict]) -> UnknownWorker:
+    names = sorted(verdict.name for verdict in found)
+    return UnknownWorker(f"{text!r} is ambiguous; {len(names)} workers match: {', '.join(names[:_MOST_NAMED])}")
 
 
 def bad_records(snapshot: Snapshot, name: str) -> list[Exclusion]:

@@ -65,6 +65,7 @@ def explanation_document(snapshot: Snapshot, verdict: Verdict) -> Document:
         "status": snapshot.status,
         "card": worker and msgspec.to_builtins(worker.card, order="deterministic"),
         "group_state": group and entry_document(group),
+        "caveats": verdict.lifecycle.caveats if verdict.lifecycle else (),
         "bad_records": [entry_document(each) for each in bad_records(snapshot, verdict.name)],
     }
 

@@ -161,7 +161,7 @@ class RuntimeConfig(_message.Message):
     def __init__(self, total_kv_blocks: _Optional[int] = ..., max_num_seqs: _Optional[int] = ..., max_num_batched_tokens: _Optional[int] = ..., context_length: _Optional[int] = ..., data_parallel_start_rank: _Optional[int] = ..., data_parallel_size: _Optional[int] = ..., topology_domains: _Optional[_Mapping[str, str]] = ..., bootstrap_host: _Optional[str] = ..., bootstrap_port: _Optional[int] = ...) -> None: ...
 
 class Lifecycle(_message.Message):
-    __slots__ = ("state", "reason", "since", "url", "incarnation", "claimed", "taints", "labels", "group", "counts_requests", "in_flight", "weight", "topology")
+    __slots__ = ("state", "reason", "since", "url", "incarnation", "claimed", "taints", "labels", "group", "counts_requests", "in_flight", "weight", "topology", "finishing", "caveats")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -189,6 +189,8 @@ class Lifecycle(_message.Message):
     IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_FIELD_NUMBER: _ClassVar[int]
     TOPOLOGY_FIELD_NUMBER: _ClassVar[int]
+    FINISHING_FIELD_NUMBER: _ClassVar[int]
+    CAVEATS_FIELD_NUMBER: _ClassVar[int]
     state: str
     reason: str
     since: float
@@ -202,7 +204,9 @@ class Lifecycle(_message.Message):
     in_flight: int
     weight: float
     topology: _containers.ScalarMap[str, str]
-    def __init__(self, state: _Optional[str] = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., url: _Optional[str] = ..., incarnation: _Optional[str] = ..., claimed: _Optional[int] = ..., taints: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., group: _Optional[_Union[Membership, _Mapping]] = ..., counts_requests: bool = ..., in_flight: _Optional[int] = ..., weight: _Optional[float] = ..., topology: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    finishing: bool
+    caveats: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, state: _Optional[str] = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., url: _Optional[str] = ..., incarnation: _Optional[str] = ..., claimed: _Optional[int] = ..., taints: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., group: _Optional[_Union[Membership, _Mapping]] = ..., counts_requests: bool = ..., in_flight: _Optional[int] = ..., weight: _Optional[float] = ..., topology: _Optional[_Mapping[str, str]] = ..., finishing: bool = ..., caveats: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Membership(_message.Message):
     __slots__ = ("name", "rank", "size", "parallel", "launch", "headless", "contact")

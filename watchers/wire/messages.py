@@ -163,7 +163,7 @@ def _read_lifecycle(owner: pb.Worker | pb.Exclusion) -> Lifecycle | None:
     if not owner.HasField("lifecycle"):
         return None
     fields = _set_fields(
-        owner.lifecycle, Lifecycle, taints=frozenset, labels=dict, topology=dict, group=_read_membership
+        owner.lifecycle, Lifecycle, taints=frozenset, labels=dict, topology=dict, caveats=tuple, group=_read_membership
     )
     return Lifecycle(format=FORMAT, **fields)
 
