@@ -80,7 +80,7 @@ async def _until_signalled(body: Callable[[], Awaitable[int | None]], endless: b
 
 def _report(error: BaseException) -> int:
     errors = leaves(error)
-    for message in dict.fromkeys(map(str, errors)):
+    for message in dict.fromkeys(line for each in errors for line in getattr(each, "lines", [str(each)])):
         warn(message)
     return next(status for kind, status in _STATUSES if isinstance(errors[0], kind))
 
