@@ -1,6 +1,6 @@
 import pytest
 
-from rollbook.discovery.sidecar.lifecycle import Progress, Standing
+from rollbook.discovery.sidecar.lifecycle import Standing
 
 
 def follow(script):
@@ -21,6 +21,9 @@ def follow(script):
         ("ok failing ok loading ok", "ready ready ready ready ready"),
         ("ok failing failing ok", "ready ready unhealthy ready"),
         ("ok loading loading ok loading loading ok", "ready ready starting ready ready starting unhealthy"),
+        ("ok asleep hung ok", "ready paused paused ready"),
+        ("ok exited ok launched dead ok", "ready gone gone starting starting ready"),
+        ("ok stop exited launched", "ready draining gone gone"),
         ("stop ok", "draining draining"),
         ("ok dead loading ok", "ready gone starting ready"),
         ("ok stop ok asleep failing dead ok", "ready draining draining draining draining gone gone"),
@@ -37,9 +40,9 @@ def test_transitions_and_damping(script, states):
     assert follow(script) == states
 
 
-def test_only_an_engine_with_work_and_no_progress_is_stuck():
-    stuck = Progress().after(5, running=1, now=0).after(5, running=1, now=30)
-    assert stuck.stuck_for(30) == 30
-    assert stuck.after(6, running=1, now=31).stuck_for(31) == 0
-    assert stuck.after(5, running=0, now=31).after(5, running=1, now=90).stuck_for(90) == 0
-    assert Progress().after(None, running=1, now=0).stuck_for(90) == 0
+def test_only_an_engine_that_had_requests_may_finish_them():
+    ready = Standing().after("ok", "", 0)
+    closed = ready.after("dead", "", 5, may_finish=True).after("dead", "", 9, may_finish=True)
+    assert (closed.state, closed.finishing_since) == ("gone", 5)
+    assert not closed.after("dead", "", 10).after("dead", "", 11, may_finish=True).may_have_requests
+    assert not Standing().after("loading", "", 0, may_finish=True).may_have_requests

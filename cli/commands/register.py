@@ -2,19 +2,23 @@
 
 import logging
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from rollbook.discovery import InvalidInput, Parallel, Registration, connect
+from rollbook.discovery import InvalidInput, Parallel, connect
 from rollbook.discovery._support.addresses import parse_address
 from rollbook.discovery._support.http import serving_http
 from rollbook.discovery._support.latest import Latest
+from rollbook.discovery._support.open_files import file_limit, raise_file_limit
 from rollbook.discovery._support.tasks import background
 from rollbook.discovery.sidecar import WorkerSpec, read_card_file, read_config_file, run_sidecar
 from rollbook.discovery.sidecar.config import worker_spec
-from rollbook.discovery.sidecar.health import health_app, is_ready, notify_systemd
+from rollbook.discovery.sidecar.health import has_started, health_app, is_ready, notify_systemd
+from rollbook.discovery.sidecar.listings import Listings
+from rollbook.discovery.sidecar.preflight import files_needed
 
 from ..options import EtcdOption
 from ..runner import command, stop_gracefully
@@ -45,15 +49,22 @@ async def register(
     probe: Annotated[
         Text, Option(metavar="KIND", help="engine, a /path, grpc[:SERVICE], tcp or none. [default: engine]")
     ] = None,
+    probe_url: Annotated[
+        Text, Option(metavar="URL", help="Where the engine's health and metrics are, if not at --url.")
+    ] = None,
+    ca_file: Annotated[Text, Option(metavar="FILE", help="The CA of an engine that speaks TLS, as PEM.")] = None,
     probe_interval: Annotated[float | None, Option(metavar="SECONDS", help="[default: 2]")] = None,
     hang_timeout: Annotated[
-        float | None, Option(metavar="SECONDS", help="Silence that means hung. [default: 20]")
+        float | None, Option(metavar="SECONDS", help="A hung engine is unhealthy within this. [default: 20]")
     ] = None,
     drain_timeout: Annotated[
         float | None, Option(metavar="SECONDS", help="For requests, on SIGTERM. [default: 30]")
     ] = None,
     stop_timeout: Annotated[
         float | None, Option(metavar="SECONDS", help="For COMMAND, before SIGKILL. [default: 10]")
+    ] = None,
+    pass_env: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A variable with a secret of rollbook's that COMMAND needs.")
     ] = None,
     group: Annotated[Text, Option(metavar="NAME", help="Routable only while all of this group is.")] = None,
     rank: Annotated[int | None, Option(metavar="R", help="In the group, from 0.")] = None,
@@ -96,6 +107,9 @@ async def register(
         id=id,
         ttl=ttl,
         probe=probe,
+        probe_url=probe_url,
+        ca_file=ca_file,
+        pass_env=pass_env,
         probe_interval=probe_interval,
         hang_timeout=hang_timeout,
         drain_timeout=drain_timeout,
@@ -108,19 +122,19 @@ async def register(
 
 
 async def _run(specs: list[WorkerSpec], health: str | None, endpoints: str | None) -> int:
-    workers: list[Registration] = []
+    if files_needed(specs) > file_limit():
+        raise_file_limit()
+    engines: list[Listings] = []
     stops = Latest(0)
 
-    def registered(me: Registration) -> None:
-        workers.append(me)
+    def registered(engine: Listings) -> None:
+        engines.append(engine)
         stop_gracefully(stops)  # Until there is something to drain, a signal just ends the wait.
 
-    def ready() -> bool:
-        return is_ready(workers, len(specs))
-
+    ready = partial(is_ready, engines, len(specs))
     probes = serving_http(health_app(ready), parse_address(health)) if health else nullcontext()
     async with probes, background() as tasks:
-        tasks.start_soon(notify_systemd, ready)
+        tasks.start_soon(notify_systemd, partial(has_started, engines, len(specs)))
         async with connect(endpoints) as etcd:
             return await run_sidecar(etcd, specs, stops, registered)
 

@@ -50,17 +50,33 @@ def is_local(host: str) -> bool:
     return host.rstrip(".").rpartition(".")[2] == "localhost"
 
 
-async def own_address(endpoints: Iterable[str]) -> str:
-    """The IP address from which this host reaches the endpoints. It is loopback only if they all are."""
+async def _routes(host: str, port: int) -> list[tuple[str, str]]:
+    """Each of the host's IP addresses, with the one of ours that reaches it."""
+    routes = []
+    with suppress(OSError):
+        for family, _, _, _, target in await anyio.getaddrinfo(host, port, type=socket.SOCK_DGRAM):
+            with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as route:
+                route.connect(target)  # Sends nothing; it only has the kernel pick a route.
+                routes.append((str(target[0]), str(route.getsockname()[0])))
+    return routes
+
+
+async def is_this_host(host: str) -> bool:
+    return is_local(host) or any(is_local(theirs) or theirs == ours for theirs, ours in await _routes(host, 9))
+
+
+async def own_address(endpoints: Iterable[str], ipv6: bool | None = None) -> str:
+    """The IP address from which this host reaches the endpoints. It is loopback only if they all are.
+
+    `ipv6` says which kind is wanted, where there is a choice.
+    """
+    found: list[str] = []
     for endpoint in endpoints:
         parts = urlsplit(f"//{endpoint}")
-        with suppress(OSError):
-            for family, _, _, _, target in await anyio.getaddrinfo(parts.hostname, parts.port, type=socket.SOCK_DGRAM):
-                with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as route:
-                    route.connect(target)  # Sends nothing; it only has the kernel pick a route.
-                    if not is_local(found := route.getsockname()[0]):
-                        return str(found)
-    return "127.0.0.1"
+        found += (ours for _, ours in await _routes(parts.hostname or "", parts.port or 9) if not is_local(ours))
+        if wanted := [each for each in found if ipv6 in (None, ":" in each)]:
+            return wanted[0]
+    return found[0] if found else "::1" if ipv6 else "127.0.0.1"
 
 
 async def reachable_url(url: str, endpoints: Iterable[str]) -> str:
@@ -69,8 +85,10 @@ async def reachable_url(url: str, endpoints: Iterable[str]) -> str:
     host = parts.hostname or ""
     if not is_local(host):
         return url
-    address = await own_address(endpoints)
-    if is_local(address) and host not in ("0.0.0.0", "::"):
+    is_name = host.rstrip(".").endswith("localhost")
+    is_unspecified = not is_name and ipaddress.ip_address(host).is_unspecified
+    address = await own_address(endpoints, None if is_name else ":" in host)
+    if is_local(address) and not is_unspecified:
         return url
     if parts.scheme == "https":
         raise InvalidInput(f"other hosts can't call {url}; give the name on its certificate with --advertise")

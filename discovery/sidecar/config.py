@@ -18,6 +18,8 @@ from ..format.taints import checked_taints, topology_taints
 from ..format.validation import checked_card, checked_url, worker_id
 from ..registrar.registration import first_desired
 
+DRAIN_TIMEOUT = 30.0
+
 T = TypeVar("T")
 Fields = dict[str, Any]
 Seconds = Annotated[float, Meta(gt=0, le=86400)]
@@ -43,6 +45,7 @@ class WorkerSpec(Struct, frozen=True, kw_only=True):
     group: Membership | None = None
     ttl: Annotated[Seconds | None, _about("Seconds that the worker stays listed after its host is lost.")] = None
     probe: Annotated[str | None, _about("engine, an HTTP path, grpc, grpc:SERVICE, tcp or none.")] = None
+    probe_url: Annotated[str, _about("Where its health and metrics are, if not at `url`.")] = ""
     probe_interval: Annotated[Seconds, _about("Seconds between two probes.")] = 2
     hang_timeout: Annotated[Seconds, _about("Seconds within which a hung engine is unhealthy.")] = 20
     drain_timeout: Annotated[
@@ -51,11 +54,22 @@ class WorkerSpec(Struct, frozen=True, kw_only=True):
     stop_timeout: Annotated[Seconds, _about("Seconds between SIGTERM and SIGKILL to a launched engine.")] = 10
     api_key_env: Annotated[str, _about("The variable that holds the engine's API key.")] = "ROLLBOOK_ENGINE_API_KEY"
     api_key_file: Annotated[str | None, _about("The file that holds the engine's API key.")] = None
+    ca_file: Annotated[str | None, _about("The PEM certificates that the engine's is checked against.")] = None
+    pass_env: Annotated[list[str], _about("Variables with rollbook's secrets that the engine needs too.")] = []
     command: Annotated[list[str], _about("The engine to launch, and its arguments.")] = []
 
     @property
     def probe_kind(self) -> str:
         return self.probe or ("none" if not self.url else "tcp" if self.url.startswith("tcp://") else "engine")
+
+    @property
+    def patience(self) -> float:
+        """How long one answer may take: the hang timeout, less the time in which a hang can go unasked."""
+        return self.hang_timeout - min(2 * self.probe_interval, self.hang_timeout / 4)
+
+    @property
+    def finishing_time(self) -> float:
+        return DRAIN_TIMEOUT if self.drain_timeout is None else self.drain_timeout
 
     @property
     def given_name(self) -> str | None:
@@ -78,7 +92,7 @@ class WorkerSpec(Struct, frozen=True, kw_only=True):
             fields["display_name"] = self.model
         if self.role:
             fields["worker_type"] = self.role
-        if "display_name" not in fields:
+        if not fields.get("display_name") and "display_name" not in self.card:
             return None
         fields.setdefault(
             "needs", {"prefill": [["decode"]], "decode": [["prefill"]]}.get(fields.get("worker_type", ""), [])
@@ -125,6 +139,7 @@ def _rules(spec: WorkerSpec) -> Iterator[tuple[str, Callable[[], object]]]:
     domains = spec.card.get("runtime_config", {}).get("topology_domains", {})
     yield "url", lambda: _check_url(spec.url, needed=not spec.headless, may_be_unspecified=True)
     yield "advertise", lambda: _check_url(spec.advertise)
+    yield "probe_url", lambda: _check_url(spec.probe_url, may_be_unspecified=True)
     yield "endpoint", lambda: parse_endpoint(spec.endpoint)
     yield "id", lambda: worker_id(spec.id)
     yield "card", lambda: WorkerSpec(card=spec.card).card_from({"display_name": "any"})
@@ -146,7 +161,9 @@ def _check_probe(spec: WorkerSpec) -> None:
         raise InvalidInput(
             f"the probe {kind!r} is not engine, an HTTP path such as /health, grpc[:SERVICE], tcp or none"
         )
-    if (over_http and spec.url.startswith("tcp://")) or (kind != "none" and spec.headless and not spec.url):
+    if (over_http and (spec.probe_url or spec.url).startswith("tcp://")) or (
+        kind != "none" and spec.headless and not spec.url
+    ):
         raise InvalidInput(f"the probe {kind!r} needs {'an HTTP' if over_http else 'a'} URL")
     if not over_http and spec.url and not spec.given_name and not spec.headless:
         raise InvalidInput(f"the probe {kind!r} can't learn the model's name; give --model or --card")

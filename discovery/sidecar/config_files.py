@@ -57,7 +57,7 @@ def read_config_file(path: Path, flags: Fields | None = None) -> list[WorkerSpec
     mistakes: list[Mistake] = []
     if not isinstance(listed, list) or not 1 <= len(listed) <= MAX_WORKERS:
         mistakes, listed = [Mistake(("workers",), f"it should list 1 to {MAX_WORKERS} workers")], []
-    if len(listed) > 1 and (single := flags.keys() & {"url", "advertise", "id", "command"}):
+    if len(listed) > 1 and (single := flags.keys() & {"url", "advertise", "probe_url", "id", "command"}):
         refuse([Mistake((), f"it lists {len(listed)} workers, so one {min(single)} can't be given for all")], path)
 
     specs: dict[object, WorkerSpec] = {}

@@ -8,14 +8,21 @@ from contextlib import suppress
 import anyio
 from aiohttp import web
 
-from ..registrar.registration import Registration
+from .listing import is_cordoned
+from .listings import Listings
 
 
-def is_ready(workers: Sequence[Registration], expected: int) -> bool:
+def is_ready(engines: Sequence[Listings], expected: int) -> bool:
     """An etcd outage doesn't count, or it would take every pod out of service at once."""
-    return len(workers) == expected and all(
-        me.lifecycle.state == "ready" and not (me.mark and me.mark.cordoned) for me in workers
+    return len(engines) == expected and all(
+        me.lifecycle.state == "ready" and not is_cordoned(me) for engine in engines for me in engine.registrations
     )
+
+
+def has_started(engines: Sequence[Listings], expected: int) -> bool:
+    """systemd kills a service that doesn't start in time. A cordon, a pause or another engine's crash is no cause."""
+    states = {engine.state for engine in engines}
+    return len(engines) == expected and "starting" not in states and bool(states & {"ready", "paused"})
 
 
 def health_app(ready: Callable[[], bool]) -> web.Application:
@@ -30,7 +37,7 @@ def health_app(ready: Callable[[], bool]) -> web.Application:
     return app
 
 
-async def notify_systemd(ready: Callable[[], bool]) -> None:
+async def notify_systemd(started: Callable[[], bool]) -> None:
     """For `Type=notify` and `WatchdogSec=`. Does nothing outside systemd."""
     if not (path := os.environ.get("NOTIFY_SOCKET")):
         return
@@ -38,6 +45,6 @@ async def notify_systemd(ready: Callable[[], bool]) -> None:
         notifier.setblocking(False)
         while True:
             with suppress(OSError):
-                message = b"WATCHDOG=1\nREADY=1" if ready() else b"WATCHDOG=1"
+                message = b"WATCHDOG=1\nREADY=1" if started() else b"WATCHDOG=1"
                 notifier.sendto(message, "\0" + path[1:] if path.startswith("@") else path)
             await anyio.sleep(1)

@@ -1,142 +1,133 @@
-"""Probes one engine, and keeps its registration in step with what it finds."""
+"""Probes one engine, and holds what is known of it."""
 
 import asyncio
-from urllib.parse import urlsplit
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import anyio
 
 from .._support.latest import Latest
-from .._support.tasks import gather
-from .._support.telemetry import log
-from ..errors import EtcdError, InvalidInput
-from ..registrar.registration import Registration, Update
-from .config import WorkerSpec, merged
-from .engines.client import NotReady
-from .engines.openai import Facts
-from .lifecycle import Progress, Signal, Standing
+from .._support.tasks import background
+from .config import WorkerSpec
+from .engines.client import NotReady, socket_address
+from .engines.engine import Facts
+from .exit_detector import detect_exit
+from .lifecycle import Signal, Standing
+from .local_engine import LocalEngine
 from .probes import Probe
 
-_QUICK_INTERVAL = 0.25
-# Time for frontends to see a withdrawal, and for the requests that they had sent to arrive.
-SETTLE = 0.5
+_WHILE_UNSURE = 0.5
+
+
+@dataclass(frozen=True)
+class Observation:
+    standing: Standing
+    facts: Facts = field(default_factory=Facts)
+    """The last that it told. They outlast the engine."""
+    restarts: int = 0
+
+
+class Count(NamedTuple):
+    """An engine's requests in flight."""
+
+    requests: int | None
+    """None is unknown, and never stands for zero."""
+    countable: bool = True
+    """False where asking again would not help."""
 
 
 class Monitor:
-    def __init__(self, me: Registration, spec: WorkerSpec, probe: Probe) -> None:
-        self.standing = Standing()
-        self.facts = Facts()
-        self._me, self._spec, self._probe = me, spec, probe
-        self._progress = Progress()
+    """Turns one engine's answers into `seen`, by way of the lifecycle table. It knows nothing of etcd."""
+
+    def __init__(self, spec: WorkerSpec, url: str, probe: Probe) -> None:
+        unprobed = spec.probe_kind == "none" and not spec.command
+        self.seen = Latest(Observation(Standing("ready", "") if unprobed else Standing()))
+        self._spec, self._url, self._probe = spec, url, probe
+        self._local = LocalEngine(*socket_address(url)) if url.startswith("http") else None
         self._deaths = 0
         self._look = asyncio.Event()
-        self._unpublished: Latest[Update] = Latest({})
 
-    async def run(self) -> None:
-        await gather([self._keep_probing, self._keep_publishing, self._count_while_cordoned])
+    @property
+    def standing(self) -> Standing:
+        return self.seen.value.standing
 
-    def look(self) -> None:
-        """Probe now."""
-        self._look.set()
+    async def run(self, pause: float) -> None:
+        """`pause` is the exit detector's."""
+        async with background() as tasks:
+            if self._spec.probe_kind != "none":
+                tasks.start_soon(detect_exit, self._url, self._probe, self._fail, self._look.set, pause)
+                if self._local:
+                    tasks.start_soon(self._local.locate)  # Now, so that no look-up delays the news of a death.
+            await self._keep_probing()
+            await anyio.sleep_forever()
 
-    def died(self, verdict: NotReady) -> None:
-        self._deaths += 1
-        self.observe(verdict.signal, str(verdict))
-
-    def observe(self, signal: Signal, reason: str = "") -> None:
-        before, self.standing = self.standing, self.standing.after(signal, reason, anyio.current_time())
-        state, reason = self.standing.state, self.standing.reason
-        if signal == "dead":
+    def observe(self, signal: Signal, reason: str = "", *, may_finish: bool = False) -> None:
+        before = self.seen.value
+        standing = before.standing.after(signal, reason, anyio.current_time(), may_finish)
+        if signal in ("dead", "exited"):
+            self._deaths += 1
             self._probe.forget()
-            self.facts, self._progress = Facts(), Progress()
-        if (state, reason) != (before.state, before.reason):
-            log.info("%s is %s%s", self._me.name, state, reason and f": {reason}")
-            self._publish({"state": state, "reason": reason})
-        if before.state == "gone" != state:
-            self._publish({"restarted": True})
+        if signal == "launched":
+            self._look.set()
+        if standing != before.standing:
+            returned = before.standing.state == "gone" != standing.state
+            self.seen.set(replace(before, standing=standing, restarts=before.restarts + returned))
 
-    async def in_flight(self) -> int | None:
-        if self.standing.state == "gone" or (self.standing.state == "starting" and not self.facts.card):
-            return 0
-        with anyio.move_on_after(self._spec.hang_timeout):
-            return await self._probe.in_flight()
-        return None
+    async def count(self, was_idle: bool = False) -> Count:
+        """On evidence that is newer than this call: the engine's own count, or else its open connections."""
+        if self.standing.state == "gone":
+            if not self.standing.may_have_requests:
+                return Count(0)
+            return Count(await self._open_connections(refused=True))
+        if self.standing.state == "starting" and not self.seen.value.facts.cards:
+            return Count(0)  # It has never been routable.
+        cannot_tell = False
+        with anyio.move_on_after(self._spec.patience), suppress(NotReady):
+            if (requests := await self._probe.in_flight(was_idle)) is not None:
+                return Count(requests)
+            cannot_tell = True
+        connections = await self._open_connections()
+        return Count(connections, connections is not None or not cannot_tell)
+
+    async def _open_connections(self, refused: bool = False) -> int | None:
+        return await self._local.connections(refused) if self._local else None
 
     async def _keep_probing(self) -> None:
         while not self.standing.stopping:
             self._look.clear()
             deaths = self._deaths
             try:
-                facts = await self._ask()
-                if deaths == self._deaths and not self.standing.stopping:  # Else the answer is outdated.
+                facts = await self._probe.facts()
+                if deaths == self._deaths and not (self.standing.stopping or self.standing.exited):
                     self._take(facts)
             except NotReady as verdict:
-                if deaths == self._deaths:
-                    self.observe(verdict.signal, str(verdict))
+                if deaths == self._deaths:  # Else the answer is outdated.
+                    await self._fail(verdict)
             interval, unsure = self._spec.probe_interval, self.standing.state == "starting" or self.standing.suspect
-            with anyio.move_on_after(min(interval, 2 * _QUICK_INTERVAL) if unsure else interval):
+            with anyio.move_on_after(min(interval, _WHILE_UNSURE) if unsure else interval):
                 await self._look.wait()
 
-    async def _ask(self) -> Facts:
-        with anyio.move_on_after(self._spec.hang_timeout):
-            return await self._probe.facts()
-        hint = "; does it speak TLS?" if self._spec.url.startswith("https") and not self.facts.card else ""
-        raise NotReady("hung", f"it has not answered for {self._spec.hang_timeout:g} s{hint}")
+    async def _fail(self, verdict: NotReady) -> None:
+        """An engine that still answers, has closed its port in order, or is in a long step may end its requests."""
+        since = self.standing.finishing_since
+        in_time = since is None or anyio.current_time() - since < self._spec.finishing_time
+        may_finish, reason = in_time and self.standing.may_have_requests, str(verdict)
+        if verdict.signal == "hung":
+            may_finish = may_finish and self._local is not None and await self._local.is_computing()
+            reason += "; it is computing, so a step may take longer than --hang-timeout allows" * may_finish
+        elif verdict.signal == "dead" and self.standing.may_have_requests:
+            if (connections := await self._open_connections(refused=True)) is not None:
+                may_finish = connections > 0
+            may_finish &= self._local is not None
+            reason += "; it may be finishing its requests" * may_finish
+        self.observe(verdict.signal, reason, may_finish=may_finish)
 
     def _take(self, facts: Facts) -> None:
-        before, now = self.facts, anyio.current_time()
-        self._progress = self._progress.after(facts.activity, 0 if facts.asleep else facts.running, now)
-        if self._progress.stuck_for(now) > self._spec.hang_timeout:
-            raise NotReady("hung", f"it has requests, and has made no progress for {self._spec.hang_timeout:g} s")
-        if (facts.card, facts.adapters, facts.counts_requests) != (
-            before.card,
-            before.adapters,
-            before.counts_requests,
-        ):
-            self._publish(self._describe(facts))
+        seen = self.seen.value
+        before = seen.facts
         counter_fell = facts.steps is not None and facts.steps < (before.steps or 0)
-        if counter_fell or (before.process is not None and facts.process not in (None, before.process)):
-            self._publish({"restarted": True})
-        self.facts = facts
+        restarted = counter_fell or (before.process is not None and facts.process not in (None, before.process))
+        if facts != before:
+            self.seen.set(replace(seen, facts=facts, restarts=seen.restarts + restarted))
         self.observe("asleep" if facts.asleep else "ok", facts.asleep)
-
-    def _describe(self, facts: Facts) -> Update:
-        told = facts.card
-        if "disaggregated_endpoint" in told.get("runtime_config", {}):
-            host = urlsplit(self._me.lifecycle.url).hostname
-            told = merged(told, {"runtime_config": {"disaggregated_endpoint": {"bootstrap_host": host}}})
-        try:
-            card = self._spec.card_from(told)
-        except InvalidInput as error:
-            raise NotReady("failing", str(error)) from None
-        update: Update = {"adapters": facts.adapters, "counts_requests": facts.counts_requests}
-        return update | {"card": card} if card else update
-
-    def _publish(self, update: Update) -> None:
-        self._unpublished.set(self._unpublished.value | update)
-
-    async def _keep_publishing(self) -> None:
-        """Apart from probing, so that a slow etcd delays no probe."""
-        while True:
-            update = await self._unpublished.until(bool)
-            self._unpublished.set({})
-            try:
-                await self._me.update(**update)
-            except (InvalidInput, EtcdError) as error:
-                self.facts = Facts()
-                self.observe("hung", f"what the engine tells can't be registered: {error}")
-
-    async def _count_while_cordoned(self) -> None:
-        def is_cordoned(me: Registration) -> bool:
-            return bool(me.mark and me.mark.cordoned)
-
-        while True:
-            await self._me.wait_for(is_cordoned)
-            log.info("%s is cordoned", self._me.name)
-            await anyio.sleep(SETTLE)
-            while is_cordoned(self._me):
-                count = await self.in_flight()
-                if count != self._me.lifecycle.in_flight:
-                    self._publish({"in_flight": count})
-                with anyio.move_on_after(self._spec.probe_interval if count == 0 else _QUICK_INTERVAL):
-                    await self._me.wait_for(lambda me: not is_cordoned(me))
-            self._publish({"in_flight": None})

@@ -1,11 +1,10 @@
 """The ways to ask whether an engine can serve."""
 
-import errno
+import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
+from contextlib import asynccontextmanager
+from functools import cache
 from typing import Any
-from urllib.parse import urlsplit
 
 import aiohttp
 import anyio
@@ -18,18 +17,25 @@ from .._support.secrets import bearer, secret_from_env, secret_from_file
 from ..errors import InvalidInput
 from .config import WorkerSpec
 from .engines import detect
-from .engines.client import Client, NotReady
-from .engines.openai import Engine, Facts
+from .engines.client import Client, NotReady, socket_address, unreachable
+from .engines.engine import Engine, Facts
+
+# By their `Server` headers. Others, such as gunicorn's default worker, may serve one connection at a time.
+_CONCURRENT_SERVERS = "uvicorn", "llama.cpp", "aiohttp", "hypercorn", "granian", "nginx", "envoy"
 
 
 class Probe:
-    """The probe `none`: the engine is taken to be well."""
+    """Asks one engine, and never harms it. This one is the probe `none`: the engine is taken to be well."""
+
+    bears_idle_connection = False
+    """Whether the engine is known to go on serving while a connection to it stays silent."""
 
     async def facts(self) -> Facts:
-        """Raises `NotReady` unless the engine can serve."""
-        return Facts()
+        """Raises `NotReady` unless the engine can serve, and does so within the hang timeout of its last answer."""
+        return Facts(caveats=["anything of the engine: it is not probed"])
 
-    async def in_flight(self) -> int | None:
+    async def in_flight(self, was_idle: bool) -> int | None:
+        """As `Engine.in_flight`."""
         return None
 
     def forget(self) -> None:
@@ -37,25 +43,33 @@ class Probe:
 
 
 class TcpProbe(Probe):
-    def __init__(self, host: str, port: int) -> None:
-        self._host, self._port = host, port
+    def __init__(self, url: str, patience: float) -> None:
+        self._host, self._port = socket_address(url)
+        self._patience = patience
+        self.bears_idle_connection = url.startswith("tcp://")  # A Dynamo worker.
 
     async def facts(self) -> Facts:
+        with anyio.move_on_after(self._patience):
+            return await self._ask()
+        raise NotReady("hung", f"it has not answered for {self._patience:g} s")
+
+    async def _ask(self) -> Facts:
         try:
             await (await anyio.connect_tcp(self._host, self._port)).aclose()
         except OSError as error:
             raise unreachable(error, self._host, self._port) from None
-        return Facts()
+        return Facts(caveats=["a hang, a pause or requests in flight: only its port is checked"])
 
 
 class GrpcProbe(TcpProbe):
-    def __init__(self, host: str, port: int, service: str, secure: bool) -> None:
-        super().__init__(host, port)
+    def __init__(self, url: str, patience: float, service: str, ca: str | None) -> None:
+        super().__init__(url, patience)
+        self.bears_idle_connection = True
         self._request = health_pb2.HealthCheckRequest(service=service)
-        self._credentials = grpc.ssl_channel_credentials() if secure else None
+        self._credentials = grpc.ssl_channel_credentials(ca and ca.encode()) if url.startswith("https") else None  # type: ignore[arg-type]
 
-    async def facts(self) -> Facts:
-        await super().facts()
+    async def _ask(self) -> Facts:
+        await super()._ask()
         async with open_channel(host_and_port(self._host, self._port), self._credentials) as channel:
             check: Any = channel.unary_unary("/grpc.health.v1.Health/Check")
             try:
@@ -66,72 +80,67 @@ class GrpcProbe(TcpProbe):
                 raise NotReady("failing", f"its gRPC health check failed with {error.code().name}") from None
         if reply.status != reply.SERVING:
             raise NotReady("failing", "its gRPC health check says that it is not serving")
-        return Facts()
+        return Facts(caveats=["requests in flight: the gRPC health service doesn't count them"])
 
 
 class HttpProbe(Probe):
-    """The engine's own check, or a given path in its place."""
+    """The engine's own checks, or a given path in their place."""
 
     def __init__(self, client: Client, path: str | None, named: bool) -> None:
         self._client, self._path, self._named = client, path, named
         self._engine: Engine | None = None
 
+    @property
+    def bears_idle_connection(self) -> bool:  # type: ignore[override]
+        return any(name in self._client.server.lower() for name in _CONCURRENT_SERVERS)
+
     async def facts(self) -> Facts:
         try:
-            return await self._ask()
-        except aiohttp.ClientConnectorError as error:
-            raise unreachable(error.__cause__ or error, error.host, error.port or 0) from None
-        except InvalidInput as error:
-            raise NotReady("failing", str(error)) from None
-        except aiohttp.ClientError as error:
-            raise NotReady("failing", f"it gave no HTTP answer ({type(error).__name__})") from None
+            facts = await self._ask()
+            if not (self._named or facts.per_model or facts.cards[0]["display_name"]):
+                self.forget()
+                raise NotReady("failing", "it has no /v1/models to tell the model's name; give --model")
+        except NotReady:
+            self._client.forget_routes()
+            if self._engine and not self._engine.rows:  # A server that is starting may add its routes later.
+                self._engine = None
+            raise
+        return facts
 
-    async def in_flight(self) -> int | None:
-        with suppress(aiohttp.ClientError, InvalidInput, NotReady):
-            return await self._engine.in_flight() if self._engine else None
-        return None
+    async def in_flight(self, was_idle: bool) -> int | None:
+        return await self._engine.in_flight(was_idle) if self._engine else None
 
     def forget(self) -> None:
-        self._engine = None
+        self._engine, self._client.server = None, ""
+        self._client.forget_routes()
 
     async def _ask(self) -> Facts:
         if self._path:
-            (await self._client.get(self._path)).require_ok()
+            (await self._client.get(self._path, is_health=True)).require_ok()
         try:
             engine = self._engine = self._engine or await detect(self._client)
         except NotReady:
-            if self._path and self._named:  # Not an OpenAI server, and it needn't be.
+            if self._path and self._named:
                 return Facts()
             raise
-        asleep = "" if self._path else await engine.check()
-        return replace(await engine.facts(), asleep=asleep)
-
-
-def unreachable(error: BaseException, host: str, port: int) -> NotReady:
-    """Refused is dead. Any other failure could be the network's."""
-    causes = [error.__cause__ or error]
-    while isinstance(group := causes[0], BaseExceptionGroup):
-        causes = list(group.exceptions)
-    address = host_and_port(host, port)
-    if any(getattr(cause, "errno", None) == errno.ECONNREFUSED for cause in (error, *causes)):
-        return NotReady("dead", f"nothing listens on {address}")
-    return NotReady("failing", f"{address} can't be reached: {causes[0]}")
-
-
-def socket_address(url: str) -> tuple[str, int]:
-    parts = urlsplit(url)
-    return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+        if not self._path:
+            return await engine.probe()
+        facts = await engine.survey()
+        facts.caveats = [f"a hang or a pause that {self._path.partition('?')[0]} doesn't show", *facts.caveats]
+        return facts
 
 
 @asynccontextmanager
 async def open_probe(spec: WorkerSpec, url: str) -> AsyncIterator[Probe]:
-    kind = spec.probe_kind
+    kind, patience = spec.probe_kind, spec.patience
+    ca = _read_ca(spec.ca_file) if spec.ca_file else None
     if kind == "none":
         yield Probe()
-    elif kind == "tcp":
-        yield TcpProbe(*socket_address(url))
-    elif kind.startswith("grpc"):
-        yield GrpcProbe(*socket_address(url), kind.partition(":")[2], url.startswith("https"))
+    elif kind == "tcp" or kind.startswith("grpc"):
+        asked = spec.probe_url or url
+        probe = TcpProbe(asked, patience) if kind == "tcp" else GrpcProbe(asked, patience, kind[5:], ca)
+        probe.bears_idle_connection &= asked == url
+        yield probe
     else:
         key = (
             secret_from_file(spec.api_key_file, "api_key_file")
@@ -139,10 +148,23 @@ async def open_probe(spec: WorkerSpec, url: str) -> AsyncIterator[Probe]:
             else secret_from_env(spec.api_key_env)
         )
         # A kept connection that the engine closes just then would look like a failure.
-        connector, patient = aiohttp.TCPConnector(force_close=True), aiohttp.ClientTimeout()
-        async with aiohttp.ClientSession(connector=connector, timeout=patient, headers=bearer(key)) as session:
-            yield HttpProbe(
-                Client(session, url, spec.hang_timeout),
-                None if kind == "engine" else kind,
-                spec.card_from({}) is not None,
-            )
+        connector = aiohttp.TCPConnector(force_close=True, ssl=_trusting(ca) if ca else True)
+        async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as session:
+            client = Client(session, url, spec.probe_url.rstrip("/"), bearer(key), patience)
+            yield HttpProbe(client, None if kind == "engine" else kind, bool(spec.given_name) or spec.headless)
+
+
+def _read_ca(path: str) -> str:
+    ca = secret_from_file(path, "ca_file")
+    try:
+        _trusting(ca)
+    except (ssl.SSLError, ValueError):
+        raise InvalidInput(f"{path} holds no PEM certificate") from None
+    return ca
+
+
+@cache
+def _trusting(ca: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cadata=ca.encode("ascii", "ignore").decode())  # Bundles have comments in UTF-8.
+    return context

@@ -1,149 +1,204 @@
 """A sidecar from start to end: register, launch, follow, drain, stop, revoke."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 
 import anyio
+from anyio.abc import TaskStatus
 
-from .._support.addresses import reachable_url
+from .._support.addresses import host_and_port, is_this_host, reachable_url
+from .._support.backoff import Backoff
 from .._support.latest import Latest
-from .._support.tasks import background, gather
+from .._support.tasks import background, gather, leaves
 from .._support.telemetry import log
-from ..errors import InvalidInput
+from ..errors import InvalidInput, RollbookError
 from ..etcd import Etcd
-from ..registrar.registration import Registration, register
-from .child import Child, launch
+from .child import Child, check_command, launch
 from .config import WorkerSpec
-from .engines.client import NotReady
-from .exit_detector import detect_exit
-from .lifecycle import Standing
-from .monitor import SETTLE, Monitor
-from .probes import TcpProbe, open_probe, socket_address
+from .engines.client import socket_address
+from .exit_detector import PAUSE
+from .lifecycle import FORGIVEN_AFTER, LONGEST_PROBATION
+from .listing import SETTLE
+from .listings import Listings
+from .monitor import Monitor
+from .preflight import check_file_limit, check_port_is_free, claim_port, listens
+from .probes import Probe, open_probe
 
-DRAIN_TIMEOUT = 30.0
-# For a launched engine that doesn't count its requests. Most finish them by themselves on SIGTERM.
-BLIND_DRAIN = 2.0
+# The exit detectors of one sidecar make at most this many connections a second.
+_CONNECTIONS_A_SECOND = 100
 
 
 async def run_sidecar(
     etcd: Etcd,
     specs: Sequence[WorkerSpec],
     stops: Latest[int],
-    registered: Callable[[Registration], None] = lambda _: None,
+    registered: Callable[[Listings], None] = lambda _: None,
 ) -> int:
-    """Run until `stops` is above 0, or a launched engine ends. At 2, draining is cut short.
+    """Run until `stops` is above 0, or its only engine, which it launched, ends. At 2, draining is cut short.
 
-    Returns the exit status to pass on.
+    Returns the exit status to pass on. An error of one worker stops them all in order, and is then raised.
     """
-    statuses = []
-
-    async def run(spec: WorkerSpec) -> None:
-        statuses.append(await _run_worker(etcd, spec, stops, registered))
-        stops.set(max(1, stops.value))
-
-    await gather(partial(run, spec) for spec in specs)
-    return next(filter(None, statuses), 0)
-
-
-async def _run_worker(
-    etcd: Etcd, spec: WorkerSpec, stops: Latest[int], registered: Callable[[Registration], None]
-) -> int:
-    given = _root_of(spec.url)
-    url = given if spec.advertise else await reachable_url(given, etcd.settings.addresses)
-    if spec.advertise and await reachable_url(spec.advertise, etcd.settings.addresses) != spec.advertise:
-        raise InvalidInput(f"other hosts can't call {spec.advertise}, and etcd is on another host")
-    probed = spec.probe_kind != "none"
-    status = 0
-    first = Standing() if probed else Standing("ready", "")
+    check_file_limit(specs)
     async with AsyncExitStack() as stack:
-        probe = await stack.enter_async_context(open_probe(spec, url))
-        me = await stack.enter_async_context(
-            register(
-                etcd,
-                spec.endpoint,
-                spec.card_from({}),
-                url=_root_of(spec.advertise) or url,
-                id=spec.id,
-                ttl=spec.ttl,
-                labels=spec.labels,
-                group=spec.group,
-                state="starting" if spec.command else first.state,
-                reason=first.reason,
-            )
-        )
-        log.info("registered %s%s", me.name, me.lifecycle.url and f" at {me.lifecycle.url}")
-        registered(me)
-        child = await stack.enter_async_context(launch(spec.command, spec.stop_timeout)) if spec.command else None
-        tasks = await stack.enter_async_context(background())
-        monitor = Monitor(me, spec, probe)
-        tasks.start_soon(monitor.run)
-        if probed:
-            tasks.start_soon(detect_exit, *socket_address(url), monitor.died, monitor.look)
-            if url != given:
-                tasks.start_soon(_refuse_loopback_only, given, url)
-        await _until_stopped(monitor, child, spec, stops)
-        if child:
-            status = await child.stop(spec.stop_timeout)
-            monitor.standing = Standing("gone", f"the engine exited with status {status}", stopping=True)
-            log.info("%s is gone: %s", me.name, monitor.standing.reason)
+        claims = stack.enter_context(ExitStack())
+        sidecars = []
+        for spec in specs:
+            url = await _callable_url(spec, etcd)
+            check_command(spec)
+            probe = await stack.enter_async_context(open_probe(spec, url))
+            sidecars.append(sidecar := _Sidecar(etcd, spec, url, probe, stops, len(specs)))
+            if spec.command and url and (spec.probe_kind != "none" or await is_this_host(socket_address(url)[0])):
+                await sidecar.check_port()
+                claim_port(url, claims)
+                sidecar.owns_port = True
+        await gather(partial(sidecar.run, registered) for sidecar in sidecars)
+    for sidecar in sidecars:
+        if sidecar.error:
+            raise sidecar.error
+    return next(filter(None, (sidecar.status for sidecar in sidecars)), 0)
+
+
+class _Sidecar:
+    """The life of one engine. Whatever ends it, a launched engine is drained before it is stopped."""
+
+    def __init__(self, etcd: Etcd, spec: WorkerSpec, url: str, probe: Probe, stops: Latest[int], engines: int) -> None:
+        self.status = 0
+        self.error: RollbookError | None = None
+        self.owns_port = False
+        self._spec, self._url, self._stops, self._engines = spec, url, stops, engines
+        self._monitor = Monitor(spec, url, probe)
+        self._listings = Listings(etcd, spec, _root_of(spec.advertise) or url, self._monitor)
+        self._label = host_and_port(*socket_address(url)) if url else f"rank {spec.group and spec.group.rank}"
+
+    async def run(self, registered: Callable[[Listings], None]) -> None:
+        async with background() as tasks:
+            await tasks.start(self._keep_listed)
+            if self.error:
+                return
+            registered(self._listings)
+            tasks.start_soon(self._monitor.run, max(PAUSE, self._engines / _CONNECTIONS_A_SECOND))
+            if self._spec.probe_kind != "none" and self._url != _root_of(self._spec.url):
+                tasks.start_soon(self._refuse_loopback_only)
+            await (self._keep_launched() if self._spec.command else self._until_stopped(None))
             with anyio.move_on_after(SETTLE):
-                await me.update(state="gone", reason=monitor.standing.reason)
-    return status
+                await self._listings.published()
+
+    async def check_port(self) -> None:
+        for url in {_root_of(self._spec.url), self._url}:
+            await check_port_is_free(url)
+
+    def _give_up(self, error: RollbookError | None = None) -> None:
+        self.error = self.error or error
+        self._stops.set(max(1, self._stops.value))
+
+    async def _keep_listed(self, task_status: TaskStatus[None]) -> None:
+        started = False
+        try:
+            async with background() as tasks:
+                await tasks.start(self._listings.run)
+                task_status.started()
+                started = True
+                await anyio.sleep_forever()
+        except* RollbookError as errors:
+            self._give_up(leaves(errors)[0])  # type: ignore[arg-type]
+        if not started:
+            task_status.started()
+
+    async def _keep_launched(self) -> None:
+        """One of several engines is launched again when it ends. A lone one is left to the sidecar's supervisor."""
+        backoff = Backoff(1, LONGEST_PROBATION)
+        while not self._stops.value:
+            started = anyio.current_time()
+            try:
+                await self._launch_once()
+            except InvalidInput as error:
+                if self._engines == 1:
+                    self._give_up(error)
+                else:
+                    log.warning("%s can't be launched: %s", self._label, error)
+            if self._engines == 1:
+                self._give_up()
+            elif not self._stops.value:
+                self.status = 0
+                if anyio.current_time() - started > FORGIVEN_AFTER:
+                    backoff.reset()
+                await self._unless_stopped(backoff.pause, at=1)
+
+    async def _launch_once(self) -> None:
+        if self.owns_port and self._monitor.standing.exited:
+            await self.check_port()
+        async with launch(self._spec, f"[{self._label}] " if self._engines > 1 else "") as child:
+            self._monitor.observe("launched", "the engine has been launched")
+            await self._until_stopped(child)
+            self.status = await child.stop(self._spec.stop_timeout)
+            self._monitor.observe("exited", f"the engine exited with status {self.status}")
+
+    async def _until_stopped(self, child: Child | None) -> None:
+        async def notice_exit(child: Child) -> None:
+            await child.wait()
+            tasks.cancel_scope.cancel()
+
+        async with background() as tasks:
+            if child:
+                tasks.start_soon(notice_exit, child)
+            await self._stops.until(bool)
+            standing = self._monitor.standing
+            self._monitor.observe("stop", "the sidecar is stopping", may_finish=True)
+            if standing.may_have_requests or standing.state == "unhealthy":
+                await self._unless_stopped(self._drain, at=2)
+
+    async def _unless_stopped(self, work: Callable[[], Awaitable[None]], at: int) -> None:
+        async def interrupt() -> None:
+            await self._stops.until(lambda count: count >= at)
+            tasks.cancel_scope.cancel()
+
+        async with background() as tasks:
+            tasks.start_soon(interrupt)
+            await work()
+
+    async def _drain(self) -> None:
+        """With no evidence at all, an engine that is about to be stopped gets the whole time."""
+        spec, told = self._spec, False
+        with anyio.move_on_after(spec.finishing_time):
+            await anyio.sleep(SETTLE)
+            while (count := await self._monitor.count()).requests != 0:
+                if not count.countable and not spec.command and spec.drain_timeout is None:
+                    return  # The engine runs on, and so do its requests.
+                if not told:
+                    what = "requests that can't be counted" if count.requests is None else "its requests"
+                    log.info(
+                        "%s gets up to %g s for %s; a second signal ends that", self._label, spec.finishing_time, what
+                    )
+                    told = True
+                await anyio.sleep(0.1)
+            return
+        log.warning("the drain of %s ran out of time, and requests may still be in flight", self._label)
+
+    async def _refuse_loopback_only(self) -> None:
+        """An engine that answers here, and not at the host's own address, can serve nobody else."""
+        given = _root_of(self._spec.url)
+        while not await listens(self._url):
+            if await listens(given) and not await listens(self._url):
+                self._give_up(
+                    InvalidInput(
+                        f"the engine answers at {given} but not at {self._url}, so other hosts can't call it;"
+                        " have it listen on 0.0.0.0, or give --advertise"
+                    )
+                )
+                return
+            await anyio.sleep(1)
+
+
+async def _callable_url(spec: WorkerSpec, etcd: Etcd) -> str:
+    """Where the sidecar calls the engine. Unless an address is advertised, other hosts must be able to as well."""
+    if not spec.advertise:
+        return await reachable_url(_root_of(spec.url), etcd.settings.addresses)
+    if await reachable_url(spec.advertise, etcd.settings.addresses) != spec.advertise:
+        raise InvalidInput(f"other hosts can't call {spec.advertise}, and etcd is on another host")
+    return _root_of(spec.url)
 
 
 def _root_of(url: str) -> str:
     """OpenAI clients are given a URL that ends in `/v1`, so users give us that too."""
     return url.rstrip("/").removesuffix("/v1") if url.startswith("http") else url
-
-
-async def _until_stopped(monitor: Monitor, child: Child | None, spec: WorkerSpec, stops: Latest[int]) -> None:
-    async def notice_exit(child: Child) -> None:
-        await child.wait()
-        tasks.cancel_scope.cancel()
-
-    async with background() as tasks:
-        if child:
-            tasks.start_soon(notice_exit, child)
-        await stops.until(bool)
-        await _drain(monitor, spec, stops, owns_engine=child is not None)
-
-
-async def _drain(monitor: Monitor, spec: WorkerSpec, stops: Latest[int], owns_engine: bool) -> None:
-    counted = monitor.facts.counts_requests
-    timeout = DRAIN_TIMEOUT if counted else BLIND_DRAIN if owns_engine else SETTLE
-    was = monitor.standing.state
-    monitor.observe("stop", "the sidecar is stopping")
-    if was in ("starting", "gone"):
-        return
-
-    async def hurry() -> None:
-        await stops.until(lambda count: count > 1)
-        tasks.cancel_scope.cancel()
-
-    with anyio.move_on_after(timeout if spec.drain_timeout is None else spec.drain_timeout):
-        async with background() as tasks:
-            tasks.start_soon(hurry)
-            await anyio.sleep(SETTLE)
-            while await monitor.in_flight() != 0:
-                await anyio.sleep(0.1)
-        return
-    if counted:
-        log.warning("the drain ran out of time, with requests still in flight")
-
-
-async def _refuse_loopback_only(given: str, advertised: str) -> None:
-    """An engine that answers here, and not at the host's own address, can serve nobody else."""
-
-    async def listens(url: str) -> bool:
-        with suppress(NotReady):
-            return bool(await TcpProbe(*socket_address(url)).facts())
-        return False
-
-    while not await listens(advertised):
-        if await listens(given) and not await listens(advertised):
-            raise InvalidInput(
-                f"the engine answers at {given} but not at {advertised}, so other hosts can't call it;"
-                " have it listen on 0.0.0.0, or give --advertise"
-            )
-        await anyio.sleep(1)

@@ -3,18 +3,20 @@
 import os
 import signal
 import sys
-from collections import Counter
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack
 
 import aiohttp
 import anyio
 import pytest
 
-from rollbook.discovery._support.tasks import task_group
 from rollbook.watchers import watch
 from tests.rig.llama import Llama, chat, is_whole, write_tiny_adapter
+from tests.rig.load import under_load
+from tests.rig.ports import free_port
 from tests.rig.processes import Process, children, rollbook, run
-from tests.rig.waiting import becomes, eventually, live_with
+from tests.rig.programs import conda
+from tests.rig.sidecars import sidecar
+from tests.rig.waiting import becomes, eventually, live_with, until
 
 pytestmark = pytest.mark.interop
 
@@ -34,7 +36,7 @@ async def test_load_ready_freeze_kill_restart_cordon_and_drain(cluster, etcd, mo
                 config = first.runtime_config
                 assert (first.model, first.adapters, config.max_num_seqs, config.context_length) == (
                     "tiny",
-                    {"sql"},
+                    frozenset(),  # A request can't choose its adapter by name.
                     4,
                     16384,
                 )
@@ -57,49 +59,31 @@ async def test_load_ready_freeze_kill_restart_cordon_and_drain(cluster, etcd, mo
                     assert await draining.exits() == 0 and draining.out.endswith("idle\n")
 
 
-async def test_probes_let_it_fall_asleep_and_do_not_wake_it(cluster, etcd, model):
-    llama = Llama(model, "--metrics", "--sleep-idle-seconds", "2")
-    async with watch(etcd) as fleet, aiohttp.ClientSession() as session:
-        with rollbook(
-            "register", "--url", llama.url, "--probe-interval", "0.1", "--", *llama.command, etcd=cluster.endpoints
-        ):
-            await becomes(fleet, "paused")
-            await run("drain", llama.url, etcd=cluster.endpoints)
-            assert (await (await session.get(f"{llama.url}/props")).json())["is_sleeping"]
-            await run("uncordon", llama.url, etcd=cluster.endpoints)
-            await run("broadcast", "default", "GET", "/metrics", "--include-resting", etcd=cluster.endpoints)
-            await becomes(fleet, "ready")
+@pytest.mark.parametrize("flag, expected", [("--embeddings", "Embedding"), ("--reranking", "Rerank")])
+async def test_a_server_that_generates_no_text_has_its_type(etcd, model, flag, expected):
+    llama = Llama(model, flag)
+    with Process(*llama.command):
+        async with watch(etcd) as fleet, sidecar(etcd, llama.url):
+            assert (await becomes(fleet, "ready")).card.model_type == expected
 
 
-class Load:
-    def __init__(self):
-        self.served, self.failed, self.running = Counter(), [], True
-
-    async def keep_asking(self, session, url):
-        while self.running:
-            worker = None
-            try:
-                async with session.post(url, json=chat(150)) as response:
-                    worker = response.headers.get("X-Worker")
-                    assert response.status == 200, await response.text()
-                    assert await is_whole(response)
-                self.served[worker] += 1
-            except (aiohttp.ClientError, AssertionError) as error:
-                self.failed.append((worker, repr(error)))
-
-    async def reaches(self, workers):
-        before = self.served.copy()
-        await eventually(lambda: len(self.served - before) == workers, timeout=60)
-
-
-@asynccontextmanager
-async def under_load(address, clients=6):
-    load = Load()
-    async with aiohttp.ClientSession() as session, task_group() as tasks:
-        for _ in range(clients):
-            tasks.start_soon(load.keep_asking, session, f"http://{address}/v1/chat/completions")
-        yield load
-        load.running = False
+@pytest.mark.parametrize("autoload", [True, False])
+async def test_a_routers_models_are_workers_of_their_own(cluster, etcd, model, tmp_path, autoload):
+    for name in "one", "two":
+        (tmp_path / f"{name}.gguf").symlink_to(model)
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    flags = "--host", "127.0.0.1", "--port", port, "--offline", *["--no-models-autoload"] * (not autoload)
+    with Process(conda("llama-server"), "--models-dir", tmp_path, *flags, env={"LLAMA_CACHE": str(tmp_path / "none")}):
+        async with watch(etcd) as fleet, sidecar(etcd, url), aiohttp.ClientSession() as session:
+            if not autoload:
+                await becomes(fleet, "starting", lambda each: "a worker of its own" in each.reason)
+                await session.post(f"{url}/models/load", json={"model": "two"})
+            found = await until(fleet, lambda s: len(s.workers) == 1 + autoload and not s.excluded)
+            assert {(w.model, w.aliases) for w in found.workers.values()} == {("two", ()), *[("one", ())] * autoload}
+            async with session.get(f"{url}/v1/models") as listed:
+                assert (await listed.json())["data"][0]["status"]["value"] == "unloaded"  # No probe has loaded it.
+            assert await is_whole(await session.post(f"{url}/v1/chat/completions", json=chat(5) | {"model": "two"}))
+            assert (await run("explain", url, etcd=cluster.endpoints)).out.count("is routable") == 1 + autoload
 
 
 async def test_the_gateway_loses_no_request_to_a_rolling_restart_or_a_wipe(cluster, etcd, model):
@@ -118,7 +102,7 @@ async def test_the_gateway_loses_no_request_to_a_rolling_restart_or_a_wipe(clust
         )
         async with watch(etcd) as fleet:
             ids = {worker.url: worker.id for worker in (await live_with(fleet, 3)).workers.values()}
-            async with under_load(await gateway.says("listening on")) as load:
+            async with under_load(await gateway.says("listening on"), chat(150)) as load:
                 for number, llama in enumerate(llamas):
                     await load.reaches(3)
                     sidecars[number].signal(signal.SIGTERM)
@@ -139,5 +123,5 @@ async def test_the_gateway_loses_no_request_to_a_rolling_restart_or_a_wipe(clust
                 os.kill(children(sidecars[0].pid)[0], signal.SIGKILL)
                 assert await sidecars[0].exits() == 128 + signal.SIGKILL
                 await load.reaches(2)
-            assert len(load.failed) <= 6 and {worker for worker, _ in load.failed} <= {ids[llamas[0].url]}, load.failed
+            assert len(load.failed) <= 6 and {each.worker for each in load.failed} <= {ids[llamas[0].url]}, load.failed
             print(f"{load.served.total()} requests were served, and {len(load.failed)} failed")

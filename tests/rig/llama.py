@@ -18,8 +18,10 @@ def _finish(writer):
     writer.close()
 
 
-def write_tiny_model(path):
+def write_tiny_model(path, embeds=False):
     writer = gguf.GGUFWriter(path, "llama")
+    if embeds:
+        writer.add_pooling_type(gguf.PoolingType.MEAN)
     writer.add_context_length(32768)
     writer.add_embedding_length(WIDTH)
     writer.add_block_count(LAYERS)
@@ -87,4 +89,5 @@ def chat(tokens, stream=True):
 async def is_whole(response):
     """Whether a streamed answer ran to its end."""
     events = [line[6:] for line in (await response.text()).splitlines() if line.startswith("data: ")]
-    return events[-1:] == ["[DONE]"] and json.loads(events[-2])["choices"][0]["finish_reason"] == "length"
+    last = json.loads(events[-2]) if events[-1:] == ["[DONE]"] else {}
+    return [choice["finish_reason"] for choice in last.get("choices", ())] == ["length"]

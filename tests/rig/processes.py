@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .programs import BIN, ROOT
@@ -96,6 +96,16 @@ async def finish(process, status=0):
 
 async def run(*args, etcd=None, env=None, status=0):
     return await finish(rollbook(*args, etcd=etcd, env=env), status)
+
+
+@contextmanager
+def frozen(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
 
 
 def is_alive(pid):

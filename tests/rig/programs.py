@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rollbook-tests"
 
-CONDA_PACKAGES = {"llama-server": "llama.cpp * cpu*", "etcd": "etcd=3.4"}
+CONDA_PACKAGES = {"llama-server": "llama.cpp * cpu*", "etcd": "etcd=3.4", "ollama": "ollama 0.24.* cpu*"}
 
 
 @contextmanager

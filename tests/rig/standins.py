@@ -1,14 +1,18 @@
-"""Stand-ins for vLLM 0.36.0 and SGLang 1.0.1, which need a GPU.
+"""Stand-ins for engines, for quick tests and for versions that don't run here.
 
-Paths, fields, status codes and metric names follow those projects' source: in vLLM, `entrypoints/serve`,
-`entrypoints/openai/models/serving.py` and `v1/metrics/loggers.py`; in SGLang, `srt/entrypoints/http_server.py`
-and `srt/observability/metrics_collector.py`.
+vLLM and SGLang answer with the replies in `recorded/`, in which only what a test steers is changed. How they behave
+between replies follows what `tests/engines` sees on the real ones.
 """
 
+import inspect
+import json
+import re
 import time
 from collections import Counter
 from contextlib import asynccontextmanager
+from pathlib import Path
 
+import anyio
 from aiohttp import web
 
 from rollbook.discovery._support.http import serving_http
@@ -16,35 +20,42 @@ from rollbook.discovery._support.latest import Latest
 
 from .ports import free_port
 
+RECORDED = Path(__file__).with_name("recorded")
+
 
 class StandIn:
-    """Any OpenAI-compatible server."""
+    """Any OpenAI-compatible server. A route is a method such as `get_v1_models`, which a test may replace."""
 
     owner = "someone"
 
-    def __init__(self, key=None):
-        self.address = f"127.0.0.1:{free_port()}"
+    def __init__(self, key=None, host="127.0.0.1", **settings):
+        self.address = f"{host}:{free_port()}"
         self.url = f"http://{self.address}"
         self.key, self.names, self.adapters = key, ["llama"], []
-        self.running = self.steps = 0
+        self.running = self.steps = self.delay = 0
         self.asleep = False
         self.started = time.time()
-        self.hung, self.asked = Latest(False), Counter()
+        self.hung, self.core_hung, self.asked = Latest(False), Latest(False), Counter()
+        vars(self).update(settings)
 
     @asynccontextmanager
-    async def listening(self):
+    async def listening(self, tls=None):
         app = web.Application()
         app.router.add_route("*", "/{path:.*}", self._answer)
-        async with serving_http(app, self.address):
+        async with serving_http(app, self.address, tls):
             yield self
 
     async def _answer(self, request):
-        self.asked[request.path] += 1
+        self.asked[request.path if request.method == "GET" else f"POST {request.path}"] += 1
         await self.hung.until(lambda hung: not hung)
+        await anyio.sleep(self.delay)
         if self.key and self.guards(request.path) and request.headers.get("Authorization") != f"Bearer {self.key}":
             return web.json_response({"error": "Unauthorized"}, status=401)
-        method = getattr(self, "get" + request.path.replace("/", "_"), None)
-        answer = method() if method else 404
+        route, self.request = request.path.replace("/", "_"), request
+        method = getattr(self, request.method.lower() + route, None)
+        answer = method() if method else 405 if getattr(self, "post" + route, None) else 404
+        if inspect.isawaitable(answer):
+            answer = await answer
         if isinstance(answer, int):
             return web.Response(status=answer)
         if isinstance(answer, str):
@@ -54,87 +65,142 @@ class StandIn:
     def guards(self, path):
         return path.startswith("/v1")
 
+    async def core(self):
+        await self.core_hung.until(lambda hung: not hung)
+
     def get_v1_models(self):
-        common = {"object": "model", "created": time.time_ns(), "owned_by": self.owner}
-        base = [{"id": name, "root": "/models/llama", "parent": None, "max_model_len": 8192} for name in self.names]
-        loras = [
-            {"id": name, "root": f"/loras/{name}", "parent": self.names[0], "max_model_len": None}
-            for name in self.adapters
-        ]
-        return {"object": "list", "data": [common | row for row in base + loras]}
+        base = {"owned_by": self.owner, "root": "/models/llama", "max_model_len": 2048}
+        return self._rows(base, {"owned_by": self.owner})
+
+    def _rows(self, base, adapter):
+        rows = [base | {"id": name} for name in self.names]
+        rows += [adapter | {"id": name, "parent": self.names[0]} for name in self.adapters]
+        return {"object": "list", "data": rows}
 
 
-class Vllm(StandIn):
-    owner, has_health_generate, refusal = "vllm", True, None
+class _Recorded(StandIn):
+    recording = None
+
+    def reply(self, name):
+        return json.loads((RECORDED / self.recording / f"{name}.json").read_text())
+
+    def page(self, values):
+        """The recorded metrics, with other values for the series that match each pattern. None removes them."""
+        text = (RECORDED / self.recording / "metrics.txt").read_text()
+        for pattern, value in values.items():
+            text, found = re.subn(rf"(?m)^({pattern}.*) \S+\n", "" if value is None else rf"\1 {value}\n", text)
+            assert found, pattern
+        return text
+
+    def get_v1_models(self):
+        return self._rows(*self.reply("v1_models")["data"])
+
+
+class Vllm(_Recorded):
+    """`running` is the truth, and `shown` is what the last step put in the gauge."""
+
+    recording, version, dev_mode, stats = "vllm-0.36.0", (0, 36), False, True
+    shown, gauge_says_asleep = 0, False
+
+    def step(self):
+        self.steps, self.shown = self.steps + 1, self.running
+
+    def get_version(self):
+        return {"version": "{}.{}.0".format(*self.version)}
 
     def get_health(self):
         return 200
 
-    def get_health_generate(self):
-        if not self.has_health_generate:
+    async def get_health_generate(self):
+        if self.version < (0, 35):
             return 404
-        if reason := "sleeping" if self.asleep else self.refusal:
-            return web.json_response({"status": "not_ready", "reason": reason, "message": "..."}, status=503)
-        return 200
+        await self.core()
+        return web.json_response({"status": "not_ready", "reason": "sleeping"}, status=503) if self.asleep else 200
+
+    async def get_is_sleeping(self):
+        if not self.dev_mode:
+            return 404
+        await self.core()
+        return {"is_sleeping": self.asleep}
 
     def get_metrics(self):
-        lines = ["# HELP vllm:num_requests_running Requests in a batch.", f"process_start_time_seconds {self.started}"]
-        cache = 'block_size="16",num_cpu_blocks="None",num_gpu_blocks="4096"'
-        for engine in "01":
-            labels = f'engine="{engine}",model_name="llama"'
-            lines += [
-                f"vllm:num_requests_running{{{labels}}} {self.running if engine == '0' else 0}.0",
-                f"vllm:num_requests_waiting{{{labels}}} 0.0",
-                f'vllm:num_requests_waiting_by_reason{{{labels},reason="capacity"}} 7.0',
-                f"vllm:iteration_tokens_total_count{{{labels}}} {self.count_steps()}.0",
-                f'vllm:engine_sleep_state{{{labels},sleep_state="awake"}} {int(not self.asleep)}.0',
-                f'vllm:engine_sleep_state{{{labels},sleep_state="weights_offloaded"}} {int(self.asleep)}.0',
-                f'vllm:cache_config_info{{{cache},engine="{engine}"}} 1.0',
-            ]
-        return "\n".join(lines) + "\n"
+        values = {
+            "process_start_time_seconds": self.started,
+            "process_open_fds": 30 + self.running,
+            "vllm:num_requests_running": self.shown,
+            "vllm:iteration_tokens_total_count": self.steps,
+            'vllm:engine_sleep_state.*"awake"': int(not self.gauge_says_asleep),
+        }
+        return self.page(values | ({} if self.stats else {"vllm:": None}))
 
-    def count_steps(self):
-        return self.steps
+    async def post_v1_completions(self):
+        await self.core()
+        if self.asleep:
+            return 503
+        self.step()
+        return {"choices": [{"text": ",", "finish_reason": "length"}]}
 
-    def get_reset_prefix_cache(self):
+    def post_v1_load_lora_adapter(self):
+        return 400
+
+    def post_reset_prefix_cache(self):
         return {"success": not self.running}
 
 
-class SGLang(StandIn):
-    owner, weight_version, mode = "sglang", "default", "null"
+class SGLang(_Recorded):
+    """`core_hung` is its scheduler."""
+
+    recording, weight_version, mode, warming = "sglang-1.0.1", "default", "null", False
+    metrics = memory_saver = False
+
+    def __init__(self, **settings):
+        self.detokenizer_hung, self._load = Latest(False), None
+        super().__init__(**settings)
 
     def guards(self, path):
         return not path.startswith(("/health", "/ready", "/metrics"))
 
+    def get_health(self):
+        return 503 if self.warming else 200
+
     def get_ready(self):
-        return 503 if self.asleep else 200
+        return 503 if self.asleep or self.warming else 200
 
     def get_model_info(self):
-        return {
-            "model_path": "/models/llama",
-            "served_model_name": self.names[0],
-            "weight_version": self.weight_version,
-            "tool_call_parser": "llama3",
-            "reasoning_parser": None,
-            "disaggregation_mode": self.mode,
-        }
+        return self.reply("model_info") | {"weight_version": self.weight_version, "disaggregation_mode": self.mode}
 
-    def get_server_info(self):
-        return {
-            "launch_command": f"python -m sglang.launch_server --api-key {self.key}",
-            "max_total_num_tokens": 65536,
-            "max_running_requests": None,
-            "max_prefill_tokens": 16384,
-            "page_size": 64,
-            "dp_size": 2,
-            "disaggregation_bootstrap_port": 8998,
-            "enable_metrics": True,
-            "startup_time": self.started,
-            "internal_states": [{"effective_max_running_requests_per_dp": 48}] * 2,
-        }
+    async def get_server_info(self):
+        await self.core()
+        flags = {"api_key": self.key, "enable_metrics": self.metrics, "enable_memory_saver": self.memory_saver}
+        return self.reply("server_info") | flags | {"startup_time": self.started}
+
+    def get_v1_loads(self):
+        if self._load is None or not (self.core_hung.value or self.asleep):
+            self._load = self.reply("v1_loads")["loads"][0] | {
+                "timestamp": time.time(),
+                "num_running_reqs": self.running,
+                "num_total_tokens": 9 * self.running,
+                "total_prefill_uncached_tokens": 0 if self.warming else 1 + self.steps,
+            }
+        return {"loads": [self._load]}
 
     def get_metrics(self):
-        return "".join(
-            f'sglang:num_running_reqs{{model_name="llama",tp_rank="0",priority="{priority}"}} {self.running}.0\n'
-            for priority in ("", "1")
-        )
+        active = {'sglang:http_requests_active.*"/v1/completions"': self.running}
+        return self.page(active) if self.metrics else 404
+
+    async def post_generate(self):
+        await self.core()
+        self.steps += 1
+        await self.detokenizer_hung.until(lambda hung: not hung)
+        return {"text": ","}
+
+
+class Ollama(StandIn):
+    def get_api_version(self):
+        return {"version": "0.24.0"}
+
+    def get_v1_models(self):
+        return {"object": "list", "data": [{"id": name, "owned_by": "library"} for name in self.names] or None}
+
+    async def post_api_show(self):
+        return {"capabilities": ["embedding" if "embed" in (await self.request.json())["model"] else "completion"]}

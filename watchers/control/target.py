@@ -81,7 +81,7 @@ class Target:
             found = find_all(snapshot, self.worker)
             if found[0].name.count("/") > 1:
                 raise InvalidInput(f"{found[0].name} is a bad record, not a worker")
-            return Choice([found], [])
+            return Choice(found, [])
         scope, choice, described = parse_scope(self.scope), Choice([], []), str(self)
         for verdict in snapshot.verdicts():
             is_worker = as_worker(verdict) or verdict.lifecycle or (verdict.mark and (with_departed or verdict.url))

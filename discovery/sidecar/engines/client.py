@@ -1,25 +1,46 @@
 """Asking an engine over HTTP."""
 
-from collections.abc import Iterable
-from typing import NamedTuple, TypeVar
+import errno
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import urljoin, urlsplit
 
 import aiohttp
+import anyio
 import msgspec
-from prometheus_client.parser import text_string_to_metric_families
-from prometheus_client.samples import Sample
+from msgspec import Struct
 
+from ..._support.addresses import host_and_port
 from ..._support.http import read_body
+from ...errors import InvalidInput
 from ..lifecycle import Signal
+from .metrics import Metrics
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Struct)
+
+NO_SUCH_ROUTE = 404, 405, 501
+_REDIRECTS, _MOST_REDIRECTS = (301, 302, 303, 307, 308), 5
+_ON_PROBE_URL = "/health", "/health_generate", "/ready", "/v1/health/ready", "/metrics"
 
 
 class NotReady(Exception):
-    """An engine's answer says that it can't serve."""
+    """An engine's answer, or the lack of one, says that it can't serve."""
 
     def __init__(self, signal: Signal, reason: str) -> None:
         super().__init__(reason)
         self.signal = signal
+
+
+def unreachable(error: BaseException, host: str, port: int) -> NotReady:
+    """Refused is dead. Any other failure could be the network's."""
+    causes = [error.__cause__ or error]
+    while isinstance(group := causes[0], BaseExceptionGroup):
+        causes = list(group.exceptions)
+    address = host_and_port(host, port)
+    if any(getattr(cause, "errno", None) == errno.ECONNREFUSED for cause in (error, *causes)):
+        return NotReady("dead", f"nothing listens on {address}")
+    return NotReady("failing", f"{address} can't be reached: {causes[0]}")
 
 
 class Reply(NamedTuple):
@@ -27,49 +48,122 @@ class Reply(NamedTuple):
     status: int
     body: bytes
 
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
     def require_ok(self, unavailable: Signal = "failing") -> "Reply":
         """Reasons are published, so they never quote a body, which could repeat a key."""
         if self.status in (401, 403):
             raise NotReady("failing", f"{self.path} answered {self.status}; check ROLLBOOK_ENGINE_API_KEY")
-        if not 200 <= self.status < 300:
+        if self.status in _REDIRECTS:
+            raise NotReady("failing", f"{self.path} redirects to another server, or without end")
+        if not self.ok:
             raise NotReady(unavailable if self.status == 503 else "failing", f"{self.path} answered {self.status}")
         return self
 
-    def parse(self, kind: type[T]) -> T:
-        try:
-            return msgspec.json.decode(self.body, type=kind)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise NotReady("failing", f"{self.path} gave an unexpected answer: {error}") from None
+    @property
+    def json(self) -> Any:
+        """None if it is not JSON."""
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            return msgspec.json.decode(self.body)
+        return None
+
+
+def usable(document: object, record: type[S]) -> S:
+    """The fields that have the expected type. The others keep their defaults, so one odd field costs no other."""
+    fields = {}
+    for field in msgspec.structs.fields(record) if isinstance(document, dict) else ():
+        with suppress(KeyError, msgspec.ValidationError):
+            fields[field.name] = msgspec.convert(document[field.encode_name], field.type)  # type: ignore[index]
+    return record(**fields)
 
 
 class Client:
-    def __init__(self, session: aiohttp.ClientSession, url: str, patience: float) -> None:
+    """Every failure to get an answer is raised as `NotReady`. Each answer has `patience` seconds of its own."""
+
+    def __init__(
+        self, session: aiohttp.ClientSession, url: str, probe_url: str, key: dict[str, str], patience: float
+    ) -> None:
         self.patience = patience
-        """How long a whole probe may take."""
-        self._session = session
-        self._url = url
+        self.server = ""
+        """The last `Server` header at the engine's own address."""
+        self._session, self._url, self._probe_url, self._key = session, url, probe_url or url, key
+        self._absent: set[str] = set()
 
-    async def get(self, *paths: str) -> Reply:
-        """The answer of the first path that this version of the engine has."""
+    def forget_routes(self) -> None:
+        self._absent.clear()
+
+    async def get(self, path: str, *, is_health: bool = False) -> Reply:
+        with anyio.move_on_after(self.patience):
+            return await self.send("GET", path, is_health=is_health)
+        hint = "; does it speak TLS?" if self._url.startswith("https") and not self.server else ""
+        raise NotReady("hung", f"it has not answered {path.partition('?')[0]} for {self.patience:g} s{hint}")
+
+    async def offered(self, *paths: str) -> Reply | None:
+        """The answer of the first route that this engine has. One that it lacks is not asked for again."""
         for path in paths:
-            async with self._session.get(self._url + path, allow_redirects=False) as response:
-                body = await read_body(response)
-            if response.status != 404:
-                break
-        return Reply(path.partition("?")[0], response.status, body)
+            if path not in self._absent:
+                if (reply := await self.get(path)).status not in NO_SUCH_ROUTE:
+                    return reply
+                self._absent.add(path)
+        return None
 
-    async def metrics(self, *prefixes: str) -> list[Sample] | None:
-        """The samples whose names start so, or None if the engine has its metrics turned off."""
-        reply = await self.get("/metrics")
-        if reply.status != 200:
-            return None
-        # Parsing all of a large page every few seconds would be most of a sidecar's work.
-        wanted = [line for line in reply.body.decode(errors="replace").splitlines() if line.startswith(prefixes)]
+    async def optional(self, *paths: str) -> Reply | None:
+        """For a fact that we can do without: any failure is None."""
+        with anyio.move_on_after(self.patience / 2), suppress(NotReady):
+            if (reply := await self.offered(*paths)) and reply.ok:
+                return reply
+        return None
+
+    async def tells(self, record: type[S], *paths: str) -> S | None:
+        reply = await self.optional(*paths)
+        return usable(document, record) if reply and isinstance(document := reply.json, dict) else None
+
+    async def metrics(self, *prefixes: str) -> Metrics | None:
+        reply = await self.optional("/metrics")
+        return Metrics(reply.body, prefixes) if reply else None
+
+    async def send(
+        self,
+        method: str,
+        path: str,
+        json: object = None,
+        headers: dict[str, str] | None = None,
+        is_health: bool = False,
+    ) -> Reply:
+        """Waits without end. Follows redirects within the engine only, so that its key goes nowhere else."""
+        route = path.partition("?")[0]
+        base = self._probe_url if is_health or route in _ON_PROBE_URL else self._url
+        exposed = self._url.startswith("https") and not base.startswith("https")
+        url, headers = base + path, (headers or {}) | ({} if exposed else self._key)
         try:
-            return [each for family in text_string_to_metric_families("\n".join(wanted)) for each in family.samples]
-        except (ValueError, IndexError):
-            return None
+            for _ in range(_MOST_REDIRECTS):
+                async with self._session.request(
+                    method, url, json=json, headers=headers, allow_redirects=False
+                ) as response:
+                    body = await read_body(response)
+                url = urljoin(url, response.headers.get("Location", ""))
+                if response.status not in _REDIRECTS or _origin(url) != _origin(base):
+                    break
+        except aiohttp.ClientConnectorCertificateError as error:
+            why = getattr(error.certificate_error, "verify_message", "")
+            raise NotReady("failing", f"its certificate is not trusted ({why}); see --ca-file") from None
+        except aiohttp.ClientConnectorError as error:
+            raise unreachable(error.__cause__ or error, error.host, error.port or 0) from None
+        except InvalidInput as error:
+            raise NotReady("failing", str(error)) from None
+        except (aiohttp.ClientError, ValueError) as error:
+            raise NotReady("failing", f"it gave no HTTP answer ({type(error).__name__})") from None
+        if base == self._url:
+            self.server = response.headers.get("Server", "unnamed")
+        return Reply(route, response.status, body)
 
 
-def total(samples: Iterable[Sample], *names: str) -> int:
-    return int(sum(sample.value for sample in samples if sample.name in names and 0 <= sample.value < 2**63))
+def socket_address(url: str) -> tuple[str, int]:
+    parts = urlsplit(url)
+    return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def _origin(url: str) -> object:
+    return urlsplit(url).scheme, socket_address(url)

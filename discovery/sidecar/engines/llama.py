@@ -1,15 +1,20 @@
 """llama.cpp's llama-server.
 
-`/metrics`, `/slots` and `/lora-adapters` go through its task queue, which wakes it and keeps it from falling
-asleep. So the first two are read only while it drains, and the last once for each process.
+`/metrics` and `/slots` go through its task queue, which wakes it and keeps it from falling asleep, so they are read
+only while it drains. Asleep, it is still ready: a request wakes it. It has no adapters to advertise, since it ignores
+a request's `model` and applies each adapter by its scale.
 """
 
-from pathlib import PurePath
+from contextlib import suppress
 
+import anyio
+import msgspec
 from msgspec import Struct
 
-from .client import total
-from .openai import Engine, Facts, set_context_length
+from ..config import Fields
+from .client import NotReady, usable
+from .engine import Engine, Facts, Row, card_of, one_model, set_context_length
+from .openai import UNCOUNTED, UNPROVED
 
 _QUEUES = "llamacpp:requests_processing", "llamacpp:requests_deferred"
 
@@ -21,51 +26,78 @@ class _Settings(Struct):
 class _Props(Struct):
     default_generation_settings: _Settings | None = None
     total_slots: int | None = None
-    is_sleeping: bool = False
+    is_sleeping: bool | None = None
     endpoint_metrics: bool = False
     endpoint_slots: bool = False
     media_marker: str | None = None
     """Drawn at random when the server starts."""
-
-
-class _Adapter(Struct):
-    path: str
+    role: str = ""
+    models_autoload: bool = True
 
 
 class _Slot(Struct):
     is_processing: bool
 
 
+class _Status(Struct):
+    """Of one of a router's models."""
+
+    value: str = ""
+    args: list[str] = []
+
+
 class LlamaServer(Engine):
-    _adapters: tuple[str | None, list[str]] | None = None
+    _props = _Props()
+    _model_type: str | None = None
+    _typed = False
 
     async def check(self) -> str:
         (await self.client.get("/health")).require_ok(unavailable="loading")
-        asleep = (await self._props()).is_sleeping
-        return "llama-server is asleep; a request sent to it directly wakes it" if asleep else ""
+        return ""
 
-    async def facts(self) -> Facts:
-        props = await self._props()
-        facts = await super().facts()
+    async def describe(self) -> Facts:
+        props = self._props = await self.client.tells(_Props, "/props") or self._props
+        await self.refresh_rows()
+        if props.role == "router" or self.rows[0].status:
+            cards = [card for row in self.rows if (card := _routed_card(row, props.models_autoload))]
+            return Facts(cards, per_model=True, caveats=[UNCOUNTED, UNPROVED])
+        if not self._typed and not props.is_sleeping:
+            await self._find_type()
+        facts = one_model(self.rows, self._model_type)
         if props.default_generation_settings:
-            set_context_length(facts.card, props.default_generation_settings.n_ctx)  # Of one slot.
-        facts.card["runtime_config"]["max_num_seqs"] = props.total_slots
-        if not props.is_sleeping and (self._adapters is None or self._adapters[0] != props.media_marker):
-            loaded = (await self.client.get("/lora-adapters")).require_ok().parse(list[_Adapter])
-            self._adapters = props.media_marker, [PurePath(each.path).stem for each in loaded]
-        facts.process, facts.adapters = props.media_marker, self._adapters[1] if self._adapters else []
-        facts.counts_requests = props.endpoint_metrics or props.endpoint_slots
+            set_context_length(facts.cards[0], props.default_generation_settings.n_ctx)  # Of one slot.
+        facts.cards[0]["runtime_config"]["max_num_seqs"] = props.total_slots
+        facts.process, facts.counts_requests = props.media_marker, props.endpoint_metrics or props.endpoint_slots
+        facts.caveats = [UNPROVED, *[f"{UNCOUNTED} without --metrics or --slots"] * (not facts.counts_requests)]
         return facts
 
-    async def in_flight(self) -> int | None:
-        props = await self._props()
-        if props.is_sleeping:
-            return 0
-        if props.endpoint_metrics and (samples := await self.client.metrics(*_QUEUES)):
-            return total(samples, *_QUEUES)
+    async def in_flight(self, was_idle: bool) -> int | None:
+        props = usable((await self.client.get("/props")).require_ok().json, _Props)
+        if props.is_sleeping:  # It says so also while a request is waking it.
+            return None
+        metrics = await self.client.metrics(*_QUEUES) if props.endpoint_metrics else None
+        if metrics and (count := metrics.total(*_QUEUES)) is not None:
+            return int(count)
         if props.endpoint_slots:
-            return sum(slot.is_processing for slot in (await self.client.get("/slots")).require_ok().parse(list[_Slot]))
+            with suppress(msgspec.ValidationError):
+                slots = msgspec.convert((await self.client.get("/slots")).require_ok().json, list[_Slot])
+                return sum(slot.is_processing for slot in slots) if slots else None
         return None
 
-    async def _props(self) -> _Props:
-        return (await self.client.get("/props")).require_ok(unavailable="loading").parse(_Props)
+    async def _find_type(self) -> None:
+        """It has every route, and answers an empty request with 501 on those that its flags have not turned on."""
+        with anyio.move_on_after(self.client.patience / 2), suppress(NotReady):
+            if (await self.client.send("POST", "/v1/embeddings", {})).status == 400:
+                reranks = (await self.client.send("POST", "/v1/rerank", {})).status == 400
+                self._model_type = "Rerank" if reranks else "Embedding"
+            self._typed = True
+
+
+def _routed_card(row: Row, autoload: bool) -> Fields | None:
+    """None for a model that a request would not get loaded."""
+    status = usable(row.status, _Status)
+    if not autoload and status.value not in ("loaded", "sleeping"):
+        return None
+    flags = set(status.args)
+    embeds = "Embedding" if flags & {"--embedding", "--embeddings"} else None
+    return card_of([row], "Rerank" if flags & {"--rerank", "--reranking"} else embeds)

@@ -1,70 +1,234 @@
-"""vLLM. Its role and its concurrency are not served, and have to come from flags."""
+"""vLLM. Its role and its concurrency are not served, and have to come from flags.
 
-from collections.abc import Sequence
+Its HTTP server answers `/health` with 200 whatever the core is doing, and its gauges are set only when a step ends.
+So the core is proved to work by steps that advance; or else by `/is_sleeping`, which the core answers itself; or
+else by a forward pass, which is asked for only when there is a doubt.
+"""
 
+import re
+from collections import deque
+from typing import NamedTuple
+
+import anyio
 from msgspec import Struct
-from prometheus_client.samples import Sample
 
-from .client import NotReady, total
-from .openai import Engine, Facts
+from ..config import Fields
+from .client import NO_SUCH_ROUTE, Client, NotReady, usable
+from .engine import POOLING_ROUTES, Engine, Facts, Row, one_model
+from .metrics import Metrics
 
-_RUNNING, _WAITING = "vllm:num_requests_running", "vllm:num_requests_waiting"
+_QUEUES = "vllm:num_requests_running", "vllm:num_requests_waiting"
 _STEPS = "vllm:iteration_tokens_total_count"
-# A long prefill finishes no step, but fills the cache.
+# A chunk of a long prefill gives no token, but fills the cache.
 _ACTIVITY = _STEPS, "vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"
-_CACHE, _SLEEP, _STARTED = "vllm:cache_config_info", "vllm:engine_sleep_state", "process_start_time_seconds"
+_CACHE, _SLEEP, _ANSWERED = "vllm:cache_config_info", "vllm:engine_sleep_state", "http_requests_total"
+_STARTED, _FILES = "process_start_time_seconds", "process_open_fds"
+
+_ASLEEP = "vLLM is paused or asleep"
+# `/v1/models` counts in vLLM's latency histogram, so where no route can change it, it is read only this seldom.
+_ROWS_EVERY = 30
+# A count that no step has set for this many seconds may be left over from aborted requests.
+_COUNT_KEEPS = 1.0
 
 
-class _Refusal(Struct):
+class _Answer(Struct):
+    is_sleeping: bool = False
+    is_paused: bool = False
     reason: str = ""
+    version: str = ""
+
+
+class _Reading(NamedTuple):
+    """One scrape. None stands for a series that is not there."""
+
+    requests: int | None = None
+    activity: tuple[float, ...] = ()
+    answered: float | None = None
+    files: float | None = None
+    """Each connection is an open file, so this rises with a request that no step has shown yet."""
+
+    @classmethod
+    def of(cls, metrics: Metrics) -> "_Reading":
+        requests = metrics.total(*_QUEUES)
+        return cls(
+            None if requests is None else int(requests),
+            tuple(each.value for name in _ACTIVITY for each in metrics.series(name)),
+            metrics.total(_ANSWERED, method="POST", status="2xx"),
+            metrics.total(_FILES),
+        )
+
+    def stepped_since(self, earlier: "_Reading") -> bool:
+        return bool(self.activity and earlier.activity) and self.activity != earlier.activity
 
 
 class Vllm(Engine):
-    _sees_hangs = False
-    _described: Sequence[Sample] = ()
+    def __init__(self, client: Client, rows: list[Row]) -> None:
+        super().__init__(client, rows)
+        self._metrics = Metrics(b"", ())
+        self._earlier = self._reading = self._counted = _Reading()
+        self._counted_at = self._proved_at = 0.0
+        self._recent_files = deque[float](maxlen=15)
+        self._descriptions = 0
+        self._model_type: str | None = None
+        self._loads_adapters: bool | None = None
+        self._pause_is_sleep = False
+        self._core_answers = False
+        self._has_health_generate = self._takes_our_request = True
 
     async def check(self) -> str:
-        before = await self.client.metrics(_SLEEP, *_ACTIVITY) or []
-        if any(each.labels.get("sleep_state") == "awake" and not each.value for each in before):
-            return "vLLM is asleep"
-        # `/health` stays 200 when the engine is hung or asleep. The real check must give up before we do.
-        health = await self.client.get(f"/health_generate?timeout_s={0.75 * self.client.patience:g}", "/health")
-        self._sees_hangs = health.path == "/health_generate"
-        if health.status == 503 and health.body.startswith(b"{"):
-            reason = health.parse(_Refusal).reason
-            if reason == "sleeping":
-                return "vLLM is asleep"
-            if reason == "probe_timeout" and _activity(await self.client.metrics(*_ACTIVITY) or []) != _activity(
-                before
-            ):
-                return ""
-            raise NotReady("failing", f"vLLM reports {reason[:40]!r}")
-        health.require_ok()
-        return ""
+        """A sleep and a pause both need the development routes, so without these there is neither."""
+        sleeping = await self.client.offered("/is_sleeping")
+        self._core_answers = sleeping is not None
+        if sleeping is None:
+            (await self.client.get("/health")).require_ok()
+        elif usable(sleeping.require_ok().json, _Answer).is_sleeping:
+            return _ASLEEP
+        paused = None if self._pause_is_sleep else await self.client.offered("/is_paused")
+        return _ASLEEP if paused and usable(paused.require_ok().json, _Answer).is_paused else ""
 
-    async def facts(self) -> Facts:
-        facts = await super().facts()
-        fresh = await self.client.metrics(_RUNNING, _CACHE, _STARTED, *_ACTIVITY)
-        samples = self._described = fresh or self._described  # One failed scrape must not change the card.
-        # There is one series for each data-parallel rank, and its labels are text, "None" included.
-        if caches := [each.labels for each in samples if each.name == _CACHE]:
-            config = facts.card["runtime_config"]
-            ranks = config["data_parallel_size"] = len({labels.get("engine") for labels in caches})
-            if (size := caches[0].get("block_size", "")).isdecimal():
-                facts.card["kv_cache_block_size"] = int(size)
-            if (blocks := caches[0].get("num_gpu_blocks", "")).isdecimal():
-                config["total_kv_blocks"] = int(blocks) // ranks  # vLLM sums them, and a card has one rank's.
-        facts.process = next((each.value for each in samples if each.name == _STARTED), None)
-        facts.counts_requests = any(each.name == _RUNNING for each in samples)
-        facts.steps = total(samples, _STEPS)
-        if fresh and not self._sees_hangs:
-            facts.activity, facts.running = _activity(fresh) or None, total(fresh, _RUNNING)
+    async def describe(self) -> Facts:
+        self._earlier, self._reading = self._reading, await self._read()
+        if self._reading.files is not None:
+            self._recent_files.append(self._reading.files)
+        metrics = self._metrics
+        process = metrics.total(_STARTED)
+        if self._descriptions and process != self._facts.process:
+            self.client.forget_routes()
+            self._descriptions = 0
+        if not self._descriptions:
+            await self._learn_routes()
+        if self._loads_adapters is not False or self._descriptions % _ROWS_EVERY == 0:
+            await self.refresh_rows()
+        self._descriptions += 1
+        facts = one_model(self.rows, self._model_type)
+        _add_cache(facts.cards[0], metrics)
+        facts.process, facts.steps = process, metrics.total(_STEPS)
+        facts.counts_requests = metrics.total(*_QUEUES) is not None
+        facts.caveats = self._caveats(facts)
         return facts
 
-    async def in_flight(self) -> int | None:
-        samples = await self.client.metrics(_RUNNING, _WAITING)
-        return total(samples, _RUNNING, _WAITING) if samples else None
+    async def prove_work(self, in_doubt: bool) -> str:
+        reading, now = self._reading, anyio.current_time()
+        if self._gauge_says_asleep:
+            return _ASLEEP
+        if reading.stepped_since(self._earlier) or (self._core_answers and not reading.requests):
+            self._proved_at = now
+            return ""
+        overdue = now - self._proved_at > self.client.patience
+        if not (in_doubt or overdue or reading.requests or self._may_have_request(reading)):
+            return ""
+
+        async def answer() -> str:
+            if reading.requests and await self._completes_request():  # `/health_generate` would only say "busy".
+                return ""
+            asleep = await self._health_generate()
+            if asleep is None and not reading.requests:
+                await self._completes_request()
+            return asleep or ""
+
+        async def look() -> str | None:
+            latest = await self._read()
+            queued = not (reading.activity or self._has_health_generate) and latest.answered != reading.answered
+            return "" if latest.stepped_since(reading) or queued else await self.check() or None
+
+        asleep = await self.either(answer, look)
+        if not self._has_health_generate or reading.requests:
+            self._reading = await self._read()  # So that our own step is not taken for another's.
+        self._proved_at = anyio.current_time()
+        return asleep
+
+    async def in_flight(self, was_idle: bool) -> int | None:
+        """The gauges say 0 throughout a first prefill. A request of our own ends with a step, which sets them."""
+        if not self._facts.counts_requests:
+            return None
+        before, reading = self._counted, await self._read_count()
+        if reading.stepped_since(before) or reading.requests != before.requests:
+            self._counted, self._counted_at = reading, anyio.current_time()
+        elif was_idle and not reading.requests and not self._may_have_request(reading):
+            return 0
+        if reading.requests and anyio.current_time() - self._counted_at < _COUNT_KEEPS:
+            return reading.requests
+        if await self.check() or self._gauge_says_asleep:
+            return None  # The gauges miss the requests that came since, and ours could crash an old version.
+        if not await self._completes_request():
+            return reading.requests or None
+        self._counted, self._counted_at = await self._read_count(), anyio.current_time()
+        return self._counted.requests
+
+    @property
+    def _gauge_says_asleep(self) -> bool:
+        """It is stale after a `/resume`, so it counts only where a proxy hides the routes that tell."""
+        awake = self._metrics.series(_SLEEP, sleep_state="awake")
+        return not self._core_answers and not all(each.value for each in awake)
+
+    def _may_have_request(self, reading: _Reading) -> bool:
+        return reading.files is None or reading.files > min(self._recent_files, default=0)
+
+    async def _read(self) -> _Reading:
+        metrics = await self.client.metrics(*_QUEUES, *_ACTIVITY, _CACHE, _SLEEP, _ANSWERED, _STARTED, _FILES)
+        self._metrics = metrics or self._metrics  # One failed scrape must not change the card.
+        return _Reading.of(metrics) if metrics else _Reading()
+
+    async def _read_count(self) -> _Reading:
+        if (reading := await self._read()).requests is None:
+            raise NotReady("failing", "/metrics gave no count")
+        return reading
+
+    async def _learn_routes(self) -> None:
+        version = (await self.client.tells(_Answer, "/version") or _Answer()).version
+        self._pause_is_sleep = [int(part) for part in re.findall(r"\d{1,9}", version)[:2]] >= [0, 33]
+        self._model_type = await self.type_by_routes()
+        self._loads_adapters = await self.has_route("/v1/load_lora_adapter")
+        self._has_health_generate = True
+
+    async def _health_generate(self) -> str | None:
+        """As `check`, or None before 0.35."""
+        if not self._has_health_generate:
+            return None
+        reply = await self.client.send("GET", f"/health_generate?timeout_s={2 * self.client.patience:g}")
+        if reply.status in NO_SUCH_ROUTE:
+            self._has_health_generate = False
+            return None
+        if reply.status == 503 and (reason := usable(reply.json, _Answer).reason):
+            if reason == "sleeping":
+                return _ASLEEP
+            raise NotReady("failing", f"vLLM reports {reason[:40]!r}")
+        reply.require_ok()
+        return ""
+
+    async def _completes_request(self) -> bool:
+        """On each data-parallel rank, since each has gauges of its own."""
+        request: Fields = {"model": self.rows[0].id}
+        if self._model_type:
+            path, request["input"] = POOLING_ROUTES["Embedding" if self._model_type == "Embedding" else "Pooling"], [1]
+        else:
+            path, request["prompt"], request["max_tokens"] = "/v1/completions", [1], 1
+        ranks = sorted({each.labels.get("engine", "0") for each in self._metrics.series(_QUEUES[0])})
+        for headers in [{"X-data-parallel-rank": rank} for rank in ranks] if len(ranks) > 1 else [{}]:
+            self._takes_our_request = await self.completes(path, request, headers)
+            if not self._takes_our_request:
+                break
+        return self._takes_our_request
+
+    def _caveats(self, facts: Facts) -> list[str]:
+        caveats = []
+        if not facts.counts_requests:
+            caveats.append("requests in flight and KV capacity: vLLM shows neither with --disable-log-stats")
+        if not (self._core_answers or self._has_health_generate):
+            if not self._takes_our_request:
+                caveats.append("a hung core: this vLLM refuses a one-token request, and 0.35 would need none")
+            elif not self._metrics.series(_STEPS):
+                caveats.append("whether a full queue moves: that needs vLLM 0.35, or no --disable-log-stats")
+        return caveats
 
 
-def _activity(samples: list[Sample]) -> list[float]:
-    return [each.value for each in samples if each.name in _ACTIVITY]
+def _add_cache(card: Fields, metrics: Metrics) -> None:
+    """There is one series for each data-parallel rank, and its labels are text, "None" included."""
+    if caches := [each.labels for each in metrics.series(_CACHE)]:
+        config = card["runtime_config"]
+        ranks = config["data_parallel_size"] = len({labels.get("engine") for labels in caches})
+        size, blocks = (re.fullmatch(r"\d{1,18}", caches[0].get(name, "")) for name in ("block_size", "num_gpu_blocks"))
+        if size:
+            card["kv_cache_block_size"] = int(size[0])
+        if blocks:
+            config["total_kv_blocks"] = int(blocks[0]) // ranks  # vLLM sums them, and a card has one rank's.
