@@ -7,6 +7,7 @@ It has no authentication of its own, and passes each caller's Authorization head
 
 import argparse
 import asyncio
+import re
 from functools import partial
 
 import aiohttp
@@ -18,6 +19,7 @@ from rollbook.watchers.routing import NoMatch, Pool, WorkerLost, models, pool
 
 ATTEMPTS = 3
 WHOLE = Selector(role="aggregated")  # Workers that answer a request by themselves.
+TURNED_AWAY = re.compile(rb'data: {"error".*"code": ?503')  # How a paused vLLM refuses a streamed request.
 Session = aiohttp.ClientSession
 
 
@@ -45,11 +47,13 @@ async def forward(workers: Pool[Session], request: web.Request) -> web.StreamRes
             async with workers.acquire(where, key=request.headers.get("X-Session"), timeout=2) as ticket:
                 url = ticket.worker.url + request.path
                 async with ticket.client.post(url, data=await request.read(), headers=headers) as answer:
-                    if answer.status == 503:
-                        answer.raise_for_status()
+                    first = await answer.content.readany()
+                    if answer.status == 503 or TURNED_AWAY.match(first):
+                        raise aiohttp.ClientError("the worker takes no requests")
                     response.set_status(answer.status)
                     response.headers.update({"Content-Type": answer.content_type, "X-Worker": ticket.worker.id})
                     await response.prepare(request)
+                    await response.write(first)
                     async for chunk in answer.content.iter_any():
                         await response.write(chunk)
                     return response
