@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test faults interop lint versions bench proto install
+.PHONY: demo test faults interop engines lint versions bench proto install
 
 demo: install
 	$(BIN)/rollbook demo
@@ -15,6 +15,9 @@ faults: install
 
 interop: install
 	$(BIN)/pytest -q -n 3 -m interop
+
+engines: install
+	$(BIN)/python -m tests.engines -q -n 2 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,14 +1,18 @@
-"""A sidecar beside a real llama-server"""
+"""A sidecar beside a real llama-server, and beside a real vLLM"""
 
 import asyncio
+import json
 import os
 import signal
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 from rollbook.watchers import watch
+from tests.engines.installs import install_all, isolated
 from tests.rig.llama import Llama, write_tiny_model
 from tests.rig.processes import Process, children, cpu_seconds, resident_mib, rollbook
 from tests.rig.waiting import live_with
@@ -53,3 +57,7 @@ async def run():
                 show("Idle CPU", (cpu_seconds(sidecar.pid) - cpu) / IDLE_SECONDS * 100, "% of a core", at_most(0.5))
                 show("Idle memory", resident_mib(sidecar.pid), "MiB", at_most(80))
                 show("Idle writes to etcd", cluster.revision() - revision, "", at_most(0))
+    install_all(["vllm-0.36.0"])
+    vllm = json.loads(subprocess.check_output(isolated(sys.executable, "-m", "bench.subjects.idle_vllm")))
+    show("An idle vLLM 0.36 under probes", vllm["probed"], "% of a core", at_most(2), no_sidecar=vllm["alone"])
+    show("The lines that it logs for them", vllm["lines"], "a minute")
