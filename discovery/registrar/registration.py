@@ -158,6 +158,8 @@ class Registration:
         group: Membership | UnsetType | None = UNSET,
         counts_requests: bool | UnsetType = UNSET,
         in_flight: int | UnsetType | None = UNSET,
+        finishing: bool | UnsetType = UNSET,
+        caveats: tuple[str, ...] | UnsetType = UNSET,
         restarted: bool = False,
     ) -> bool:
         """Make several changes that readers see together. What is already so is not written."""
@@ -172,6 +174,8 @@ class Registration:
             "group": group,
             "counts_requests": counts_requests,
             "in_flight": in_flight,
+            "finishing": finishing,
+            "caveats": caveats,
             "restarted": restarted,
         }
         changes = cast(Update, {name: value for name, value in given.items() if value is not UNSET})

@@ -38,6 +38,9 @@ class Launched:
         (config := folder / "workers.json").write_text(json.dumps({"workers": [worker, other]}))
         self.sidecar = rollbook("register", "--config", config, etcd=cluster.endpoints, env=engine.env)
 
+    def has_failed(self):
+        return self.sidecar.popen.poll() is not None or self.sidecar.err.count("the engine exited") > 1
+
     def pid(self, title=None):
         leader = children(self.sidecar.pid)[0]
         return descendant(leader, title) if title else leader
@@ -67,7 +70,8 @@ def engine(launched):
 async def clients(launched):
     said = len(launched.sidecar.out), len(launched.sidecar.err)
     async with traffic(launched.endpoints) as opened:
-        await opened.fleet.wait_for(lambda now: now.workers, START_TIMEOUT)
+        await eventually(lambda: opened.fleet.current.workers or launched.has_failed(), START_TIMEOUT)
+        assert opened.fleet.current.workers, launched.sidecar.err[-8000:]
         yield opened
         with suppress(UnknownWorker):
             await uncordon(opened.etcd, launched.engine.url)
