@@ -38,7 +38,8 @@ WhereOption = Annotated[
         "--where",
         "-w",
         metavar="CONDITION",
-        help="Only workers with model=M, role=R, label=K=V, topology=K=V, taint=T or avoid=T. Repeatable.",
+        help="Only workers with model=M, role=R, weight_version=V, label=K=V, topology=K=V, taint=T or avoid=T."
+        " Repeatable.",
     ),
 ]
 WORKER_HELP = "A worker's name, or an id or URL that is unambiguous."

@@ -64,6 +64,32 @@ def test_selection(terms, ids):
     assert "".join(each.id for each in select(FLEET, Selector.parse(terms.split()))) == ids
 
 
+def with_weights(number, version):
+    return worker(number, runtime_data={"weight_version": version})
+
+
+def test_a_weight_version_matches_exactly_and_never_when_untold():
+    told = with_weights(1, "7") | with_weights(2, 7) | with_weights(3, "70")
+    untold = worker(4) | with_weights(5, None) | with_weights(6, True) | with_weights(7, {"step": 7})
+    fleet = Offline(told | untold)
+
+    def ids(version):
+        return "".join(sorted(each.id for each in select(fleet.view.current, Selector(weight_version=version))))
+
+    assert (ids("7"), ids("70")) == ("12", "3")
+    fleet.write(with_weights(1, "70") | with_weights(4, "7"))
+    assert (ids("7"), ids("70")) == ("24", "13")
+    for version in ("None", "True", "07"):
+        with pytest.raises(NoMatch, match=f"weight_version={version} removed"):
+            ids(version)
+
+
+@pytest.mark.parametrize("version", ["", 7])
+def test_a_weight_version_that_could_match_nobody_is_refused(version):
+    with pytest.raises(InvalidInput, match="weight_version must be text"):
+        Selector(weight_version=version)
+
+
 def test_no_match_says_which_condition_removed_whom():
     with pytest.raises(NoMatch) as refusal:
         select(FLEET, Selector(model="llama", taints={"GPU=A100"}))

@@ -18,7 +18,7 @@ from rollbook.watchers.serve import encoder as encoding
 from rollbook.watchers.wire import SERVICE
 from rollbook.watchers.wire import discovery_pb2 as pb
 from tests.rig.certificates import Authority
-from tests.rig.processes import run
+from tests.rig.processes import finish, rollbook, run
 from tests.rig.records import card, gone, instance, name, record, registered, worker, workers, write
 from tests.rig.serving import served
 from tests.rig.waiting import eventually, live_with, until
@@ -279,6 +279,18 @@ async def test_feeds_follow_selectors_and_keep_names_as_text(cluster, etcd):
             "PathPrefix(`/models/x~60~29~20~7c~7c~20PathPrefix~28~60~2f/v1/`)",
         ]
     assert [route_prefix(each) for each in ("Org/Llama-3.1", "../a")] == ["/models/Org/Llama-3.1", "/models/~2e~2e~2fa"]
+
+
+async def test_a_weight_version_selects_in_feeds_and_through_a_relay(cluster, etcd):
+    old, new = ({"runtime_data": {"weight_version": version}} for version in ("6", "7"))
+    await write(etcd, worker(1, **old) | worker(2, **new) | worker(3))
+    async with client_of(cluster.endpoints) as client:
+        assert len((await client.json("/feeds/snapshot?weight_version=7"))["workers"]) == 1
+        wait = ["wait", "--relay", client.serving.grpc, "--where", "weight_version=7", "--min", "2", "--json"]
+        assert "1 of 2 workers with weight_version=7" in (await run(*wait, "--timeout", "2", status=1)).err
+        waiting = rollbook(*wait)
+        await write(etcd, card(1, **new))
+        assert len((await finish(waiting)).json["workers"]) == 2
 
 
 async def test_a_client_may_ping_an_idle_stream_as_often_as_it_likes(cluster, etcd):

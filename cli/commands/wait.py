@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from functools import partial
 from typing import Annotated
 
 from typer import Option
@@ -33,25 +34,27 @@ async def wait(
 ) -> None:
     """Wait until enough workers are routable. Exits with 1 if the time runs out."""
     deadline = time.monotonic() + timeout
+    lacking = partial(_lacks, minimum=minimum, model=model, where=where)
     async with watched(etcd, relay, scope, where, timeout) as fleet:
-        if sys.stderr.isatty() and (lacks := _lacks(fleet.current, minimum, model)):
+        if sys.stderr.isatty() and (lacks := lacking(fleet.current)):
             warn(f"waiting: {lacks}")
         try:
-            snapshot = await fleet.wait_for(lambda now: not _lacks(now, minimum, model), deadline - time.monotonic())
+            snapshot = await fleet.wait_for(lambda now: not lacking(now), deadline - time.monotonic())
         except TimeoutError:
-            raise RollbookError(f"after {timeout:g} s, {_lacks(fleet.current, minimum, model)}") from None
+            raise RollbookError(f"after {timeout:g} s, {lacking(fleet.current)}") from None
     if json:
         print_json(snapshot_document(snapshot))
     else:
         say(f"{len(snapshot.workers)} routable; {standing(snapshot)}")
 
 
-def _lacks(snapshot: Snapshot, minimum: int, model: str | None) -> str:
+def _lacks(snapshot: Snapshot, minimum: int, model: str | None, where: list[str] | None) -> str:
     if snapshot.status != "live":
         return f"the view is stale: {snapshot.error}"
     workers = matching(snapshot, Selector(model=model)) if model else snapshot.workers
     if len(workers) < minimum:
-        return f"{len(workers)} of {minimum} workers{f' of {model}' if model else ''} are routable"
+        which = (f" of {model}" if model else "") + (f" with {' '.join(where)}" if where else "")
+        return f"{len(workers)} of {minimum} workers{which} are routable"
     if model:
         # The name may be an alias or an adapter, which is as ready as the model behind it.
         behind = {(worker.namespace, worker.model) for worker in workers.values()}

@@ -76,6 +76,14 @@ class Worker(Struct, frozen=True, gc=False):
         return self.stored_card.runtime_config
 
     @property
+    def weight_version(self) -> str | None:
+        """From the card's `runtime_data`, with a whole number as text. None if the card doesn't tell."""
+        if b"weight_version" not in self.stored_card.json:  # An index asks every worker, and parsing is dear.
+            return None
+        version = self.runtime_config.runtime_data.get("weight_version")
+        return str(version) if type(version) in (str, int) else None
+
+    @property
     def context_length(self) -> int | None:
         return self.stored_card.sizes[0] or None
 

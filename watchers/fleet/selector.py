@@ -26,6 +26,8 @@ class Selector:
     model: str | None = None
     """What a request asks for: a model's name, one of its aliases, or an adapter."""
     role: Role | None = None
+    weight_version: str | None = None
+    """The version of the weights that the card tells. A worker that tells none never matches."""
     labels: Mapping[str, str] = field(default_factory=FrozenDict)
     topology: Mapping[str, str] = field(default_factory=FrozenDict)
     taints: Set[str] = frozenset()
@@ -42,6 +44,8 @@ class Selector:
             object.__setattr__(self, name, frozen(getattr(self, name)))
         if self.role not in (None, *get_args(Role)):
             raise InvalidInput(f"the role {self.role!r} is not one of {', '.join(get_args(Role))}")
+        if not isinstance(self.weight_version, str | None) or self.weight_version == "":
+            raise InvalidInput(f"the weight_version must be text that is not empty, not {self.weight_version!r}")
         if not all(map(math.isfinite, self.prefer.values())):
             raise InvalidInput("a preference's weight must be a finite number")
         if sum(len(getattr(self, name)) for name in _COLLECTIONS) > MAX_TERMS:
@@ -49,7 +53,7 @@ class Selector:
 
     @classmethod
     def parse(cls, terms: Iterable[str]) -> "Selector":
-        """From `model=M`, `role=R`, `label=K=V`, `topology=K=V`, `taint=T`, `avoid=T` and `prefer=T:WEIGHT`."""
+        """From conditions as `--where` takes them, such as `model=M` or `label=K=V`, and from `prefer=T:WEIGHT`."""
         single: dict[str, Any] = {}
         pairs: dict[str, dict[str, str]] = {"label": {}, "topology": {}}
         sets: dict[str, set[str]] = {"taint": set(), "avoid": set()}
@@ -57,7 +61,7 @@ class Selector:
         for term in terms:
             kind, _, value = term.partition("=")
             key, paired, wanted = value.partition("=")
-            if kind in ("model", "role") and value:
+            if kind in ("model", "role", "weight_version") and value:
                 _set_once(single, kind, value)
             elif kind in pairs and paired:
                 _set_once(pairs[kind], key, wanted)
@@ -67,8 +71,8 @@ class Selector:
                 prefer[weighted[0]] = weighted[1]
             else:
                 raise InvalidInput(
-                    f"the condition {term!r} is not model=M, role=R, label=K=V, topology=K=V, taint=T, avoid=T"
-                    " or prefer=T:WEIGHT"
+                    f"the condition {term!r} is not model=M, role=R, weight_version=V, label=K=V, topology=K=V,"
+                    " taint=T, avoid=T or prefer=T:WEIGHT"
                 )
         return cls(
             **single,
@@ -94,6 +98,7 @@ class Selector:
         return (
             *([("model", self.model)] if self.model is not None else []),
             *([("role", self.role)] if self.role is not None else []),
+            *([("weight_version", self.weight_version)] if self.weight_version is not None else []),
             *sorted(("label", f"{key}={value}") for key, value in self.labels.items()),
             *sorted(("taint", f"{RESERVED_PREFIX}{key}={value}") for key, value in self.topology.items()),
             *sorted(("taint", taint) for taint in self.taints),
@@ -164,6 +169,8 @@ ANY = Selector()
 def facets(worker: Worker) -> Iterator[Facet]:
     """Every facet that the worker has."""
     yield "role", worker.role
+    if version := worker.weight_version:
+        yield "weight_version", version
     for name in (worker.model, *worker.aliases, *worker.adapters):
         yield "model", name
     for taint in worker.taints:
@@ -175,6 +182,8 @@ def facets(worker: Worker) -> Iterator[Facet]:
 def _has(worker: Worker, kind: str, value: str) -> bool:
     if kind == "model":
         return value == worker.model or value in worker.adapters or value in worker.aliases
+    if kind == "weight_version":
+        return value == worker.weight_version
     if kind == "label":
         return any(f"{key}={label}" == value for key, label in worker.labels.items())
     return value in worker.taints if kind == "taint" else value == worker.role

@@ -16,7 +16,7 @@ LIVE: Status
 STALE: Status
 
 class Selector(_message.Message):
-    __slots__ = ("model", "role", "labels", "topology", "taints", "avoid")
+    __slots__ = ("model", "role", "labels", "topology", "taints", "avoid", "weight_version")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -37,13 +37,15 @@ class Selector(_message.Message):
     TOPOLOGY_FIELD_NUMBER: _ClassVar[int]
     TAINTS_FIELD_NUMBER: _ClassVar[int]
     AVOID_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_VERSION_FIELD_NUMBER: _ClassVar[int]
     model: str
     role: str
     labels: _containers.ScalarMap[str, str]
     topology: _containers.ScalarMap[str, str]
     taints: _containers.RepeatedScalarFieldContainer[str]
     avoid: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, model: _Optional[str] = ..., role: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., topology: _Optional[_Mapping[str, str]] = ..., taints: _Optional[_Iterable[str]] = ..., avoid: _Optional[_Iterable[str]] = ...) -> None: ...
+    weight_version: str
+    def __init__(self, model: _Optional[str] = ..., role: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., topology: _Optional[_Mapping[str, str]] = ..., taints: _Optional[_Iterable[str]] = ..., avoid: _Optional[_Iterable[str]] = ..., weight_version: _Optional[str] = ...) -> None: ...
 
 class FleetRequest(_message.Message):
     __slots__ = ("scope", "selector")

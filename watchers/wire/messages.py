@@ -27,6 +27,7 @@ def selector_message(where: Selector) -> pb.Selector:
     return pb.Selector(
         model=where.model,
         role=where.role,
+        weight_version=where.weight_version,
         labels=where.labels,
         topology=where.topology,
         taints=where.taints,
@@ -38,6 +39,7 @@ def read_selector(message: pb.Selector) -> Selector:
     return Selector(
         model=message.model or None,
         role=cast(Role, message.role) or None,
+        weight_version=message.weight_version or None,
         labels=message.labels,
         topology=message.topology,
         taints=set(message.taints),
