@@ -50,7 +50,7 @@ def patience() -> float:
 
 
 def connected(etcd: str | None) -> AbstractAsyncContextManager[Etcd]:
-    return connect(etcd, timeout=patience())
+    return connect(etcd, timeout=patience(), cache_dir="")  # A command that acts must see etcd itself.
 
 
 @asynccontextmanager

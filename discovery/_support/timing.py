@@ -23,6 +23,10 @@ class Timing:
     reconnect_grace: float = 1.0
     """A registration's change waits this long for a new link, before it is left to the background."""
     sign_off_timeout: float = 1.5
+    cache_wait: float = 1.0
+    """For a silent source, before a watch starts from the disk cache."""
+    cache_pause: float = 1.0
+    """The least time between two writes of that cache."""
 
     @property
     def longest_silence(self) -> float:

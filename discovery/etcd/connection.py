@@ -3,6 +3,7 @@
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
+from pathlib import Path
 from typing import TypeVar
 
 import anyio
@@ -35,6 +36,7 @@ class Etcd:
         self.timing = settings.timing
         self.services = services
         self.home = Home()
+        self.was_reached = False
         self._token = Token()
         self._state: Latest[Link | EtcdError | Closed | None] = Latest(None)
 
@@ -119,10 +121,8 @@ class Etcd:
                 link = await dial(self.settings, self._token, failed)
             except (EtcdError, InvalidInput) as cause:
                 error = _as_etcd_error(cause)
-                if self._state.value is None and isinstance(error, AccessDenied):
-                    self._state.set(error)
-                    return
-                if str(error) != str(self.error):
+                is_raised = self._state.value is None and isinstance(error, AccessDenied)  # By `first_link`.
+                if not is_raised and str(error) != str(self.error):
                     log.warning("waiting for etcd: %s", error)
                 self._state.set(error)
                 await (
@@ -131,6 +131,7 @@ class Etcd:
                 continue
             if self._state.value is not None:
                 log.info("connected to etcd at %s", link.address)
+            self.was_reached = True
             self._state.set(link)
             opened = anyio.current_time()
             try:
@@ -150,6 +151,13 @@ class Etcd:
             raise self._state.value
         if not isinstance(self._state.value, Link):
             raise self._gave_up(self.settings.timeout)
+
+    async def first_try(self) -> None:
+        """Briefly, for a program that can start without etcd."""
+        with anyio.move_on_after(self.timing.cache_wait):
+            await self._state.until(lambda state: state is not None)
+        if isinstance(self._state.value, AccessDenied):
+            raise self._state.value
 
     def _gave_up(self, timeout: float) -> EtcdError:
         cause = self.error or Unreachable(f"etcd at {', '.join(self.settings.addresses)} did not answer")
@@ -174,18 +182,20 @@ async def connect(
     timeout: float | None = None,
     key_prefix: str | None = None,
     credentials: Credentials | None = None,
+    cache_dir: str | Path | None = None,
     timing: Timing = DEFAULT_TIMING,
 ) -> AsyncIterator[Etcd]:
     """Connect to etcd, and stay connected through its faults until the block ends.
 
     `endpoints` is a comma-separated list. Each argument that is left out comes from the environment.
-    Entering waits up to `timeout` seconds for etcd, but fails at once on refused credentials.
+    Entering waits up to `timeout` seconds for etcd, but fails at once on refused credentials. With a
+    `cache_dir`, from which watches can start, that wait is left to whatever first needs etcd.
     """
     settings = Settings.resolve(
-        endpoints, timeout=timeout, key_prefix=key_prefix, credentials=credentials, timing=timing
+        endpoints, timeout=timeout, key_prefix=key_prefix, credentials=credentials, cache_dir=cache_dir, timing=timing
     )
     async with connecting(settings) as etcd:
-        await etcd.first_link()
+        await (etcd.first_try() if settings.caching else etcd.first_link())
         yield etcd
 
 

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import grpc
 
@@ -49,6 +50,23 @@ class Credentials:
         )
 
 
+@dataclass(frozen=True)
+class Caching:
+    """Where watches keep their views."""
+
+    folder: Path
+    max_age: float
+
+    @classmethod
+    def resolve(cls, folder: str | Path | None) -> "Caching | None":
+        """None asks the environment, and an empty name means no cache."""
+        if folder is None:
+            folder = os.environ.get("ROLLBOOK_CACHE_DIR", "").strip()
+        if not folder:
+            return None
+        return cls(Path(os.path.expanduser(folder)).absolute(), _seconds_from_env("ROLLBOOK_CACHE_MAX_AGE", 24 * 3600))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """All that a connection needs, checked. Only the credentials can change later."""
@@ -59,6 +77,7 @@ class Settings:
     lease_ttl: int
     key_prefix: str
     given_credentials: Credentials | None
+    caching: Caching | None
     timing: Timing
 
     @classmethod
@@ -69,6 +88,7 @@ class Settings:
         timeout: float | None = None,
         key_prefix: str | None = None,
         credentials: Credentials | None = None,
+        cache_dir: str | Path | None = None,
         timing: Timing = DEFAULT_TIMING,
     ) -> "Settings":
         """Arguments first, then the environment, then the defaults."""
@@ -84,6 +104,7 @@ class Settings:
             lease_ttl=math.ceil(_seconds_from_env("ETCD_LEASE_TTL", 10)),
             key_prefix=key_prefix.rstrip("/") + "/" if key_prefix else "",
             given_credentials=credentials,
+            caching=Caching.resolve(cache_dir),
             timing=timing,
         )
 

@@ -2,7 +2,7 @@
 
 import string
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -65,7 +65,7 @@ class StoredCard(Struct, frozen=True, eq=False, gc=False):
 
     json: bytes
     name: str
-    aliases: Sequence[str]
+    aliases: tuple[str, ...]
     role: Role | None
     taints: frozenset[str]
     adapter: str | None

@@ -7,6 +7,7 @@ from rollbook.discovery.etcd import Etcd
 from rollbook.discovery.format.keys import Scope
 
 from ..fleet.selector import Selector
+from .disk_cache import cached
 from .mirror import Mirror
 from .narrowed import narrowed
 from .publisher import Publisher
@@ -28,6 +29,13 @@ class EtcdSource:
 
     @asynccontextmanager
     async def open_mirror(self, scope: Scope) -> AsyncIterator[Mirror]:
-        async with self._etcd.services.share(Mirror, self._etcd, scope) as mirror:
-            await mirror.until_usable(self._etcd.settings.timeout)
+        etcd, settings = self._etcd, self._etcd.settings
+        source = f"etcd {sorted(settings.addresses)} {settings.key_prefix}"
+        async with (
+            etcd.services.share(Mirror, etcd, scope) as mirror,
+            cached(etcd.services, mirror, settings.caching, source, etcd.timing),
+        ):
+            if not (etcd.was_reached or mirror.view.has_published):
+                await etcd.first_link()
+            await mirror.until_usable(settings.timeout)
             yield mirror

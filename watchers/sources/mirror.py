@@ -165,6 +165,8 @@ class Mirror(Replica):
     def _history_of(self, ledger: Ledger, revision: int) -> History:
         """Within one history the revision never falls, and an old key is never news."""
         applied, known = self._applied, self._ledger
+        if not known:  # As after a start from the cache, which has no keys.
+            return "new" if revision < applied else "unknown"
         is_news = (written <= applied and known.get(key) != written for key, written in ledger.items())
         return "new" if revision < applied or any(is_news) else "unknown"
 

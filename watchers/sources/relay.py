@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -15,11 +16,13 @@ from rollbook.discovery._support.secrets import bearer, pem_from_env, secret_fro
 from rollbook.discovery._support.services import Services, open_services
 from rollbook.discovery._support.timing import DEFAULT_TIMING, Timing
 from rollbook.discovery.errors import AccessDenied, Closed, InvalidInput, RollbookError, Unreachable
+from rollbook.discovery.etcd.settings import Caching
 from rollbook.discovery.format.keys import Scope
 
 from ..fleet.selector import Selector
 from ..wire import SERVICE
 from ..wire import discovery_pb2 as pb
+from .disk_cache import cached
 from .publisher import Publisher
 from .subscription import Subscription
 
@@ -37,11 +40,13 @@ class Relay:
         timeout: float,
         timing: Timing,
         services: Services,
+        caching: Caching | None,
     ) -> None:
         self.addresses = tuple(addresses)
         self.home = Home()
         self._tls, self._metadata = tls, tuple(bearer(token).items())
         self._timeout, self._timing, self._services = timeout, timing, services
+        self._caching = caching
         self._closed = False
 
     def __repr__(self) -> str:
@@ -55,7 +60,8 @@ class Relay:
     @asynccontextmanager
     async def open_view(self, scope: Scope, where: Selector) -> AsyncIterator[Publisher]:
         shared = self._services.share(Subscription, self.addresses, self._updates, self._timing, scope, where)
-        async with shared as subscription:
+        source = f"relay {sorted(self.addresses)}"
+        async with shared as subscription, cached(self._services, subscription, self._caching, source, self._timing):
             await subscription.until_usable(self._timeout)
             yield subscription.view
 
@@ -106,7 +112,12 @@ def _interpret(address: str, error: grpc.aio.AioRpcError) -> RollbookError:
 
 @asynccontextmanager
 async def connect_relay(
-    addresses: str | None = None, *, token: str | None = None, timeout: float = 120, timing: Timing = DEFAULT_TIMING
+    addresses: str | None = None,
+    *,
+    token: str | None = None,
+    timeout: float = 120,
+    cache_dir: str | Path | None = None,
+    timing: Timing = DEFAULT_TIMING,
 ) -> AsyncIterator[Relay]:
     """Use one or several `rollbook serve` addresses, separated by commas, in place of etcd.
 
@@ -119,8 +130,9 @@ async def connect_relay(
     secure = ca or cert or any(map(asks_for_tls, listed))
     tls = grpc.ssl_channel_credentials(ca, key, cert) if secure else None
     parsed = dict.fromkeys(parse_address(each, DEFAULT_PORT) for each in listed)
+    caching = Caching.resolve(cache_dir)
     async with open_services() as services:
-        relay = Relay(list(parsed), tls, token or secret_from_env("ROLLBOOK_TOKEN"), timeout, timing, services)
+        relay = Relay(list(parsed), tls, token or secret_from_env("ROLLBOOK_TOKEN"), timeout, timing, services, caching)
         try:
             yield relay
         finally:

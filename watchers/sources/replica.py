@@ -37,6 +37,7 @@ class Replica:
         self._timing = timing
         self._applied = 0
         self._confirmed = -math.inf
+        self._heard_at = -math.inf  # When a relay or the cache last gave a whole view.
         self._grace = WipeGrace(timing.wipe_grace, time.monotonic)
         self._unlisted: set[str] | None = None  # During a list: the known names that it has not had yet.
         self._is_staging = self._is_usable = False
@@ -54,14 +55,33 @@ class Replica:
     def unconfirmed_for(self) -> float:
         return time.monotonic() - self._confirmed
 
+    @property
+    def _is_hopeless(self) -> bool:
+        return isinstance(self._failure, AccessDenied | InvalidInput | Closed)
+
+    async def needs_a_stand_in(self, patience: float) -> bool:
+        """Whether the source has no live view to start with. One that refuses us is not covered up."""
+        with anyio.move_on_after(patience):
+            await self._progress.until(lambda: self._is_usable or self._failure)
+        return self.view.current.status == "stale" and not self._is_hopeless
+
+    def restore(self, entries: Mapping[str, Entry], revision: int, applied: int, confirmed_at: float) -> bool:
+        """Take a view that an earlier process had, unless the source is giving one, or has given a better one."""
+        has_better = self.view.current.status != "stale" or applied < self._applied or confirmed_at < self.confirmed_at
+        if has_better or self._unlisted is not None or self._is_staging:
+            return False
+        cause = self._failure or "its source has not answered yet"
+        self._begin_list()
+        self._stage(entries)
+        self._applied, self._heard_at, self._is_usable = applied, time.monotonic(), True
+        Replica.confirm(self, time.monotonic() - max(0, time.time() - confirmed_at))
+        self._publish(revision, "same", f"the view is from the disk cache: {cause}")
+        return True
+
     async def until_usable(self, timeout: float) -> None:
         """Until the view is live, or the source has nothing better. A list may outlast `timeout`; failures may not."""
-
-        def is_hopeless() -> bool:
-            return isinstance(self._failure, AccessDenied | InvalidInput | Closed)
-
         with anyio.move_on_after(timeout):
-            await self._progress.until(lambda: self._is_usable or is_hopeless())
+            await self._progress.until(lambda: self._is_usable or self._is_hopeless)
         await self._progress.until(lambda: self._is_usable or self._failure)
         if self._failure and not self._is_usable:
             raise type(self._failure)(str(self._failure))

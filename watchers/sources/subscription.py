@@ -49,7 +49,6 @@ class Subscription(Replica):
         self._servers: set[Server] = set()
         self._errors: dict[object, RollbookError] = {}
         self._misses = 0  # Tries since a relay was last live.
-        self._heard_at = -math.inf
         self._history: History | None = None  # Of the list that is arriving.
 
     async def run(self) -> None:
@@ -95,7 +94,7 @@ class Subscription(Replica):
             async for update in updates:
                 confirmed = clock.local_time(update) - update.confirmed_seconds_ago
                 if update.snapshot and not has_listed:
-                    self._history, has_listed = self._judge(server, update, confirmed), True
+                    self._history, has_listed = self._judge(server, request, update, confirmed), True
                     self._begin_list()
                 if has_listed:
                     self._apply(update, confirmed)
@@ -114,13 +113,13 @@ class Subscription(Replica):
             others_are_untried = 0 < self._misses < _LEAST_TRIES
         return 0 if others_are_untried or not self._is_usable else self._timing.heartbeat * random.uniform(1, 3)
 
-    def _judge(self, server: Server, first: pb.Update, confirmed: float) -> History:
+    def _judge(self, server: Server, request: pb.WatchRequest, first: pb.Update, confirmed: float) -> History:
         """How a relay's list relates to the view. Raises if it is older."""
         applied, is_live = _applied_by(first), first.status == pb.LIVE
         if applied >= self._applied and (is_live or confirmed > self._confirmed):
             # Under a selector, most workers may be missing only because they stopped matching.
             return "same" if self._where.narrows else "unknown"
-        if is_live and confirmed > self._heard_at:
+        if is_live and confirmed > self._heard_at and request.min_revision == self._applied:
             return "new"
         raise _Stale(f"the relay at {server} has an older view, of revision {applied}")
 

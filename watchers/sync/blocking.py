@@ -6,6 +6,7 @@ Each connection runs its own event loop in a thread, so leases stay alive whatev
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, closing, contextmanager
 from functools import partial, wraps
+from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from rollbook import discovery
@@ -56,17 +57,25 @@ def connect(
     timeout: float | None = None,
     key_prefix: str | None = None,
     credentials: Credentials | None = None,
+    cache_dir: str | Path | None = None,
     timing: Timing = DEFAULT_TIMING,
 ) -> AbstractContextManager[Connection[Etcd]]:
     return _connected(
-        discovery.connect(endpoints, timeout=timeout, key_prefix=key_prefix, credentials=credentials, timing=timing)
+        discovery.connect(
+            endpoints,
+            timeout=timeout,
+            key_prefix=key_prefix,
+            credentials=credentials,
+            cache_dir=cache_dir,
+            timing=timing,
+        )
     )
 
 
 def connect_relay(
-    addresses: str | None = None, *, token: str | None = None, timeout: float = 120
+    addresses: str | None = None, *, token: str | None = None, timeout: float = 120, cache_dir: str | Path | None = None
 ) -> AbstractContextManager[Connection[relay.Relay]]:
-    return _connected(relay.connect_relay(addresses, token=token, timeout=timeout))
+    return _connected(relay.connect_relay(addresses, token=token, timeout=timeout, cache_dir=cache_dir))
 
 
 class Watch:
