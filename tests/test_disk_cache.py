@@ -11,17 +11,13 @@ from rollbook.watchers import Selector, connect_relay, watch
 from rollbook.watchers.sources.cache_file import CacheFile, Header, Unusable
 from tests.rig.ports import free_port
 from tests.rig.records import (
-    card,
+    VARIED,
     contents,
     gone,
     joined,
-    lifecycle,
-    manifest,
-    mark,
     name,
     record,
     worker,
-    workers,
     write,
 )
 from tests.rig.serving import served
@@ -32,15 +28,6 @@ from tests.rig.wire import Wire
 TIMING = replace(QUICK, cache_wait=0.3, cache_pause=0.01)
 # On a busy machine, a source that is there must not be taken for a silent one.
 PATIENT = replace(TIMING, cache_wait=30)
-
-VARIED = (
-    workers([1, 2, 3], fields={"aliases": ["chat"]}, taints=["a"])
-    | card(1, adapter="sql")
-    | lifecycle(2, labels={"rack": "r7"}, weight=3, group={"name": "g", "rank": 0, "size": 1, "contact": {"a": "b"}})
-    | mark(3, cordoned=True)
-    | manifest(splits=[{"where": ["taint=a"], "percent": 5}])
-    | {b"v1/mdc/prod/bad": b"{"}
-)
 
 
 @pytest.fixture(autouse=True)
@@ -100,6 +87,7 @@ async def test_a_wiped_etcd_gets_its_grace_and_then_replaces_the_cache(cluster, 
     async with connect(cluster.endpoints, timing=replace(TIMING, wipe_grace=0.2)) as again, watch(again) as fleet:
         seen = record(fleet)
         cluster.wipe()
+        cluster.start()
         await live_with(fleet, 0)
         assert any(len(each.workers) == 3 and each.workers[name(1)].unconfirmed for each in seen)
         await eventually(lambda: b"llama" not in next(folder.glob("*.view")).read_bytes())

@@ -42,5 +42,6 @@ async def private_etcd(port: int = 0, data_dir: Path | None = None) -> AsyncIter
 
         async with background() as tasks:
             tasks.start_soon(notice_exit)
-            async with connect(local.address, timeout=30, key_prefix="", credentials=Credentials()) as etcd:
+            direct = connect(local.address, timeout=30, key_prefix="", credentials=Credentials(), cache_dir="")
+            async with direct as etcd:
                 yield etcd

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, ValidationError, convert, field
 from msgspec.structs import force_setattr
 
+from .._support.pydantic_field import PydanticField
 from .frozen import NOTHING, FrozenDict, freeze, frozen
 
 U32_MAX = 2**32 - 1
@@ -45,7 +46,7 @@ class DisaggregatedEndpoint(Struct, frozen=True, gc=False):
     bootstrap_port: U16 | None = None
 
 
-class RuntimeConfig(Struct, frozen=True, kw_only=True):
+class RuntimeConfig(Struct, PydanticField, frozen=True, kw_only=True):
     """What a running worker can take, and where it stands. Change one with `msgspec.structs.replace`."""
 
     total_kv_blocks: U64 | None = None
@@ -85,7 +86,7 @@ class RuntimeConfig(Struct, frozen=True, kw_only=True):
         freeze(self, "topology_domains", "runtime_data", "structural_tag")
 
 
-class ModelCard(Struct, frozen=True, kw_only=True):
+class ModelCard(Struct, PydanticField, frozen=True, kw_only=True):
     """What a worker serves. Only `name` is needed. Change one with `msgspec.structs.replace`."""
 
     name: str = field(name="display_name")
@@ -121,6 +122,8 @@ class ModelCard(Struct, frozen=True, kw_only=True):
             force_setattr(self, "aliases", tuple(self.aliases))
         if type(self.needs) is list:
             force_setattr(self, "needs", tuple(map(tuple, self.needs)))
+        if self.extra_files == []:
+            force_setattr(self, "extra_files", ())
         for name in FILE_FIELDS:
             if type(files := getattr(self, name)) is dict:
                 force_setattr(self, name, FrozenDict({kind: _as_asset(file) for kind, file in files.items()}))

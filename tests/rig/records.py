@@ -74,6 +74,16 @@ def workers(numbers, endpoint=ENDPOINT, **card_arguments):
     return {key: value for n in numbers for key, value in worker(n, endpoint, **card_arguments).items()}
 
 
+VARIED = (
+    workers([1, 2, 3], fields={"aliases": ["chat"]}, taints=["a"])
+    | card(1, adapter="sql")
+    | lifecycle(2, labels={"rack": "r7"}, weight=3, group={"name": "g", "rank": 0, "size": 1, "contact": {"a": "b"}})
+    | mark(3, cordoned=True)
+    | manifest(splits=[{"where": ["taint=a"], "percent": 5}])
+    | {b"v1/mdc/prod/bad": b"{"}
+)
+
+
 def gone(records):
     return dict.fromkeys(records)
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from rollbook.discovery._support.pydantic_field import PydanticField
 from rollbook.discovery.format.cards import ModelCard, Role, RuntimeConfig
 from rollbook.discovery.format.frozen import NOTHING
 from rollbook.discovery.format.manifests import Split
@@ -28,7 +29,7 @@ ExclusionState = Literal[
 Failure = Literal["", "gone", "unhealthy"]
 
 
-class Worker(Struct, frozen=True, gc=False):
+class Worker(Struct, PydanticField, frozen=True, gc=False):
     """A worker with a valid card. The ones in `snapshot.workers` can take a request."""
 
     name: str
@@ -104,8 +105,14 @@ class Worker(Struct, frozen=True, gc=False):
     def group(self) -> Membership | None:
         return self.lifecycle.group if self.lifecycle else None
 
+    @classmethod
+    def _document_type(cls) -> Any:
+        from .documents import WorkerDocument
 
-class Exclusion(Struct, frozen=True, gc=False):
+        return WorkerDocument
+
+
+class Exclusion(Struct, PydanticField, frozen=True, gc=False):
     """Something stored that can't take a request: a worker, or a bad record, which its key names."""
 
     name: str
@@ -121,6 +128,12 @@ class Exclusion(Struct, frozen=True, gc=False):
     """For a bad record, the worker that it belongs to."""
     exposed: bool = False
     """It is cordoned, but has an instance record, by which Dynamo's frontends still route to it."""
+
+    @classmethod
+    def _document_type(cls) -> Any:
+        from .documents import ExclusionDocument
+
+        return ExclusionDocument
 
 
 class Capacity(Struct, frozen=True, gc=False):
@@ -141,7 +154,7 @@ class Capacity(Struct, frozen=True, gc=False):
         )
 
 
-class Group(Struct, frozen=True, gc=False):
+class Group(Struct, PydanticField, frozen=True, gc=False):
     """Workers that are routable only all together."""
 
     name: str
@@ -164,7 +177,7 @@ class Group(Struct, frozen=True, gc=False):
         return self.ready_members == self.size
 
 
-class Manifest(Struct, frozen=True):
+class Manifest(Struct, PydanticField, frozen=True):
     """A model that an operator has declared."""
 
     name: str

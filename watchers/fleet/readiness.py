@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from rollbook.discovery._support.cache import ParseCache
+from rollbook.discovery._support.pydantic_field import PydanticField
 from rollbook.discovery.format.cards import Role
 from rollbook.discovery.format.stored_card import read_card
 
@@ -32,7 +33,7 @@ _PER_WORKER = {
 _PATH = re.compile(rb'"path":"[^"]*"')
 
 
-class Model(Struct, frozen=True):
+class Model(Struct, PydanticField, frozen=True):
     """One model in one namespace."""
 
     namespace: str

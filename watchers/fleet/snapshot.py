@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 from msgspec import Struct
 from rpds import HashTrieMap
 
+from rollbook.discovery._support.pydantic_field import PydanticField
 from rollbook.discovery.format.keys import Scope, manifest_name
 
 from .entries import KINDS, Entry, Exclusion, Group, Manifest, Verdict, Worker
@@ -100,7 +101,7 @@ class Changes:
         return {*self.added, *self.updated, *self.removed, *self.excluded}
 
 
-class Snapshot(Struct, frozen=True, eq=False):
+class Snapshot(Struct, PydanticField, frozen=True, eq=False):
     """The fleet at one etcd revision. It never changes, so it can be kept, and shared between threads."""
 
     revision: int
@@ -122,6 +123,12 @@ class Snapshot(Struct, frozen=True, eq=False):
         for entry in entries:
             by_kind[type(entry)][entry.name] = entry
         return cls(revision, "live", "", Journal(scope), 0, *(EntryMap(HashTrieMap(each)) for each in by_kind.values()))
+
+    @classmethod
+    def _document_type(cls) -> Any:
+        from .documents import SnapshotDocument
+
+        return SnapshotDocument
 
     def _sections(self) -> dict[str, EntryMap[Any]]:
         return {section: getattr(self, section) for section in KINDS.values()}

@@ -55,6 +55,7 @@ class Hub:
     async def run(self) -> None:
         """Waits for etcd for as long as it takes. Only refused credentials end it."""
         async with connecting(replace(self._settings, timeout=math.inf)) as self._etcd:
+            await self._etcd.first_try()
             async with EtcdSource(self._etcd).open_mirror(()) as mirror, self._feed_of(mirror.view):
                 with reporting_alarms(mirror.view):
                     self.synced.set(mirror)

@@ -34,7 +34,7 @@ class Unusable(Exception):
     """Why a file is ignored."""
 
 
-class Header(Struct, frozen=True, kw_only=True):
+class Header(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     origin: str
     revision: int
     applied_revision: int
@@ -50,9 +50,8 @@ class Header(Struct, frozen=True, kw_only=True):
         """A view that etcd has confirmed since the file was written is the truth, even of a new history."""
         if self.confirmed_at > stored.written_at or stored.written_at > time.time() + _CLOCK_SLACK:
             return True
-        return (
-            self.applied_revision > stored.applied_revision and self.confirmed_at > stored.confirmed_at - _CLOCK_SLACK
-        )
+        is_recent = self.confirmed_at > stored.confirmed_at - _CLOCK_SLACK
+        return is_recent and self.applied_revision > stored.applied_revision
 
 
 class CacheFile:
