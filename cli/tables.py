@@ -103,7 +103,7 @@ def describe_changes(older: Snapshot, changes: Changes) -> Iterator[str]:
 
 def _difference(old: Worker, new: Worker) -> str:
     changed = []
-    for field in ("url", "model", "taints", "adapters", "incarnation", "unconfirmed"):
+    for field in ("url", "model", "taints", "adapters", "weight", "incarnation", "unconfirmed"):
         if (value := getattr(new, field)) != getattr(old, field):
             changed.append(f"{field}: {listed(value) or 'none' if isinstance(value, frozenset) else value}")
     return "; ".join(changed) or "changed its card or labels"

@@ -15,9 +15,8 @@ from aiohttp import web
 
 from rollbook.discovery import connect
 from rollbook.watchers import Selector, Watch, Worker, watch
-from rollbook.watchers.routing import NoMatch, Pool, WorkerLost, models, pool
+from rollbook.watchers.routing import NoMatch, Pool, Ticket, UnknownModel, WorkerLost, model_names, pool
 
-ATTEMPTS = 3
 WHOLE = Selector(role="aggregated")  # Workers that answer a request by themselves.
 TURNED_AWAY = re.compile(rb'data: {"error".*"code": ?503')  # How a paused vLLM refuses a streamed request.
 Session = aiohttp.ClientSession
@@ -27,7 +26,7 @@ async def open_session(worker: Worker) -> Session:
     # No kept connections: llama-server closes one after each stream, and a POST sent on it just then would fail.
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
     return Session(
-        connector=connector, timeout=aiohttp.ClientTimeout(sock_connect=5), cookie_jar=aiohttp.DummyCookieJar()
+        connector=connector, timeout=aiohttp.ClientTimeout(sock_connect=2), cookie_jar=aiohttp.DummyCookieJar()
     )
 
 
@@ -38,38 +37,44 @@ def refusal(status: int, message: str) -> web.Response:
 async def forward(workers: Pool[Session], request: web.Request) -> web.StreamResponse:
     try:
         where = Selector(model=str((await request.json())["model"]))
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         return refusal(400, "the body must be JSON with a model")
+    body = await request.read()
     headers = {name: request.headers[name] for name in ("Authorization", "Content-Type") if name in request.headers}
-    response = web.StreamResponse()
-    for _ in range(ATTEMPTS):
-        try:
-            async with workers.acquire(where, key=request.headers.get("X-Session"), timeout=2) as ticket:
-                url = ticket.worker.url + request.path
-                async with ticket.client.post(url, data=await request.read(), headers=headers) as answer:
-                    first = await answer.content.readany()
-                    if answer.status == 503 or TURNED_AWAY.match(first):
-                        raise aiohttp.ClientError("the worker takes no requests")
-                    response.set_status(answer.status)
-                    response.headers.update({"Content-Type": answer.content_type, "X-Worker": ticket.worker.id})
-                    await response.prepare(request)
-                    await response.write(first)
-                    async for chunk in answer.content.iter_any():
-                        await response.write(chunk)
-                    return response
-        except NoMatch:
-            return refusal(503, f"no worker serves {where.model!r}")
-        except (WorkerLost, aiohttp.ClientError):
-            if response.prepared:  # Half an answer can't be taken back; a cut connection tells the caller.
-                if request.transport:
-                    request.transport.abort()
-                return response
-            workers.report_down(ticket.worker)
-    return refusal(502, f"{ATTEMPTS} workers failed")
+
+    async def send(ticket: Ticket[Session]) -> tuple[aiohttp.ClientResponse, bytes]:
+        answer = await ticket.client.post(ticket.worker.url + request.path, data=body, headers=headers)
+        ticket.on_release(answer.close)
+        first = await answer.content.readany()
+        if answer.status == 503 or TURNED_AWAY.match(first):
+            raise WorkerLost(ticket.worker, "it takes no requests")
+        return answer, first
+
+    try:
+        ticket, (answer, first) = await workers.start(send, where, key=request.headers.get("X-Session"), timeout=2)
+    except UnknownModel:
+        return refusal(404, f"there is no model {where.model!r}")
+    except NoMatch:
+        return refusal(503, f"no worker serves {where.model!r}")
+    except WorkerLost:
+        return refusal(502, "each worker that was tried has failed")
+    head = {"Content-Type": answer.content_type, "X-Worker": ticket.worker.id}
+    response = web.StreamResponse(status=answer.status, headers=head)
+    try:
+        await response.prepare(request)
+        await response.write(first)
+        async for chunk in ticket.stream(answer.content.iter_any()):
+            await response.write(chunk)
+    except ConnectionError:  # Of either side. Half an answer can't be taken back; a cut connection tells the caller.
+        if request.transport:
+            request.transport.abort()
+    finally:
+        ticket.release()
+    return response
 
 
 async def list_models(fleet: Watch, _: web.Request) -> web.Response:
-    names = sorted({model.name for model in models(fleet.current, WHOLE) if model.ready})
+    names = model_names(fleet.current, WHOLE)
     return web.json_response({"object": "list", "data": [{"id": name, "object": "model"} for name in names]})
 
 

@@ -83,10 +83,10 @@ EXPORTS = {
     "discovery": "AccessDenied Closed Credentials Etcd EtcdError InvalidInput Membership ModelCard Parallel"
     " Registration RollbookError RuntimeConfig Superseded UnknownWorker Unreachable connect register",
     "watchers": "Changes Exclusion Group Manifest Relay Selector Snapshot Watch Worker WouldEmpty alarms clear_marks"
-    " connect_relay cordon drain find prune_marks taint uncordon watch",
+    " connect_relay cordon drain find prune_marks set_weight taint uncordon watch",
     "watchers.sync": "Connection Registration Watch connect connect_relay register watch",
     "watchers.routing": "BroadcastResult HttpError Model NoMatch Outcome Pool QueueFull Selector Ticket UnknownModel"
-    " WorkerLost broadcast http_request models pool prompt_prefix select shares",
+    " WorkerLost broadcast http_request model_names models pool prompt_prefix select shares",
     "watchers.testing": "MemoryFleet",
     "watchers.ranks": "MAX_PAYLOAD_BYTES Address Channel Message RankLost RankTimeout Ranks join_ranks",
     "watchers.ranks.sync": "Channel Ranks join_ranks",

@@ -23,12 +23,12 @@ class Report(BaseModel):
     snapshot: Snapshot = SNAPSHOT
     worker: str | Worker | None = WORKER
     card: ModelCard = WORKER.card
-    served: list[Model] = models(SNAPSHOT)
+    served: list[Model]
 
 
 def test_records_go_to_json_and_back():
-    report = Report(worker=WORKER, snapshot=SNAPSHOT)
-    assert report.worker is WORKER and Report(worker="text").model_dump()["worker"] == "text"
+    report = Report(worker=WORKER, snapshot=SNAPSHOT, served=models(SNAPSHOT))
+    assert report.worker is WORKER and Report(worker="text", served=[]).model_dump()["worker"] == "text"
     assert Report.model_validate_json(report.model_dump_json()) == report == Report(**report.model_dump())
     jsonschema.validate(report.model_dump(mode="json"), Report.model_json_schema())
     with pytest.raises(ValidationError, match="display_name"):

@@ -206,6 +206,11 @@ async def test_changes_need_their_own_token_and_are_logged(cluster, etcd, caplog
             -1
         ].phase == pb.DrainProgress.UNKNOWN
         assert await client.code("Uncordon", CONTROL, worker="9") is Code.NOT_FOUND
+        assert await client.code("SetWeight", READ, target={"worker": "1"}, weight=2) is Code.PERMISSION_DENIED
+        assert await client.code("SetWeight", CONTROL, target={"worker": "1"}, weight=0) is Code.INVALID_ARGUMENT
+        for given, weight in (({"weight": 2.5}, 2.5), ({}, 1)):
+            await client.call("SetWeight", CONTROL, target={"worker": "1"}, **given)
+            await until(fleet, lambda s, weight=weight: s.get(name(1)).worker.weight == weight)
         assert await client.code("Taint", CONTROL, target={"worker": "1"}) is Code.INVALID_ARGUMENT
         await client.call("Uncordon", CONTROL, selector={"model": "llama"}, hold="worker")
         await live_with(fleet, 2)

@@ -9,10 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollbook.discovery import InvalidInput
-from rollbook.watchers import Selector
+from rollbook.watchers import Selector, clear_marks, connect_relay, cordon, set_weight, uncordon, watch
 from rollbook.watchers.routing import prompt_prefix, select, shares
 from rollbook.watchers.testing import MemoryFleet
 from tests.rig.pools import all_made, pooled
+from tests.rig.processes import run
+from tests.rig.records import registered, worker, write
+from tests.rig.serving import served
+from tests.rig.waiting import until
 
 CANARY, V2 = "label=version=v2", {"version": "v2"}
 
@@ -58,6 +62,26 @@ def test_shares_add_up_and_a_split_never_moves_traffic_between_models(workers, p
 def test_a_bad_weight_is_refused(weight):
     with pytest.raises(InvalidInput, match=r"from 0\.001 to 1,000"):
         MemoryFleet().add("llama", weight=weight)
+
+
+async def test_an_operators_weight_overrides_a_workers_own_until_it_is_reset(cluster, etcd):
+    async def weights_are(*expected):
+        await until(fleet, lambda s: sorted(each.weight for each in s.workers.values()) == sorted(expected))
+
+    await write(etcd, worker(1, "dynamo.llama.generate"))  # As Dynamo writes it, with no lifecycle.
+    async with served(cluster.endpoints) as serving, connect_relay(serving.grpc) as relay, watch(relay) as fleet:
+        async with registered(etcd, 2, weight=3) as me:
+            await weights_are(1, 3)
+            await run("weight", "--where", "model=llama", "0.5", etcd=cluster.endpoints)
+            await me.update(weight=4)
+            await cordon(etcd, me.name, force=True)
+            await uncordon(etcd, me.name)
+            await weights_are(0.5, 0.5)
+            await set_weight(etcd, me.name, weight=None)
+            await weights_are(0.5, 4)
+            await clear_marks(etcd, "1")
+            await weights_are(1, 4)
+            assert cluster.keys("v1/marks/") == []
 
 
 async def traffic(workers, busy, count=2000, slowness=None, way="least_in_flight"):

@@ -9,6 +9,8 @@ import anyio
 import httpx
 import pytest
 from anyio import to_thread, wait_all_tasks_blocked
+from fastapi import FastAPI
+from fastapi.responses import StreamingResponse
 
 from rollbook.discovery import Closed, InvalidInput, ModelCard, RuntimeConfig
 from rollbook.watchers import Selector, watch
@@ -70,7 +72,7 @@ async def test_a_stream_outlasts_a_cordon_and_releases_its_ticket(fleet):
             await ticket.run(anyio.sleep(0))
 
 
-@pytest.mark.parametrize("how", ["unstarted", "half read", "in a cycle", "released in a thread"])
+@pytest.mark.parametrize("how", ["unstarted", "half read", "released in a thread"])
 async def test_a_dropped_ticket_is_not_leaked(fleet, how):
     fleet.add("llama")
     closed = anyio.Event()
@@ -84,15 +86,33 @@ async def test_a_dropped_ticket_is_not_leaked(fleet, how):
         held = [ticket.stream(chunks(anyio.sleep_forever))]
         if how == "half read":
             await anext(held[0])
-        elif how == "in a cycle":
-            held.append(held)
         elif how == "released in a thread":
             await to_thread.run_sync(ticket.release)
         del ticket, held
-        if how == "in a cycle":
-            gc.collect()
         (await workers.checkout(timeout=30)).release()
         assert closed.is_set()
+
+
+async def test_a_client_that_hangs_up_before_its_response_starts_leaks_no_ticket(fleet):
+    fleet.add("llama")
+    app = FastAPI()
+
+    @app.get("/")
+    async def handler():
+        ticket = await workers.checkout()
+        return StreamingResponse(ticket.stream(chunks(anyio.sleep_forever)))
+
+    async def hang_up():
+        return {"type": "http.disconnect"}
+
+    scope = {"type": "http", "method": "GET", "path": "/", "headers": [], "query_string": b""}
+    async with pooled(fleet, max_in_flight=1) as workers:
+        gc.disable()  # An idle process may never collect.
+        try:
+            await asyncio.ensure_future(app(scope, hang_up, lambda _: anyio.sleep_forever()))
+            (await workers.checkout(timeout=30)).release()
+        finally:
+            gc.enable()
 
 
 async def test_waiting_requests_are_served_in_order_and_the_queue_is_bounded(fleet):

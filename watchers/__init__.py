@@ -1,6 +1,6 @@
 """The read side: watching a fleet, and an operator's control of it."""
 
-from .control.actions import clear_marks, cordon, prune_marks, taint, uncordon
+from .control.actions import clear_marks, cordon, prune_marks, set_weight, taint, uncordon
 from .control.budgets import WouldEmpty
 from .control.drain import drain
 from .fleet.entries import Exclusion, Group, Manifest, Worker
@@ -29,6 +29,7 @@ __all__ = [
     "drain",
     "find",
     "prune_marks",
+    "set_weight",
     "taint",
     "uncordon",
     "watch",

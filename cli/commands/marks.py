@@ -33,9 +33,15 @@ async def list_marks(
         print_json({"marks": [entry_document(each) for each in marked]})
     elif marked:
         print_table(
-            ("WORKER", "STATE", "TAINTS", "HOLDS"),
+            ("WORKER", "STATE", "TAINTS", "WEIGHT", "HOLDS"),
             (
-                (each.name, state_of(each), listed(each.mark.taints), "; ".join(hold_lines(each.mark)))
+                (
+                    each.name,
+                    state_of(each),
+                    listed(each.mark.taints),
+                    f"{each.mark.weight:g}" if each.mark.weight else "",
+                    "; ".join(hold_lines(each.mark)),
+                )
                 for each in marked
                 if each.mark
             ),
@@ -54,7 +60,7 @@ async def clear_marks(
     json: JsonOption = False,
     etcd: EtcdOption = None,
 ) -> int:
-    """Lift every hold, and the operator's taints."""
+    """Lift every hold, and the operator's taints and weight."""
     target = target_arguments(scope, where, dry_run)
     async with connected(etcd) as connection:
         return report(await watchers.clear_marks(connection, worker, **target), "cleared", dry_run, json)

@@ -41,6 +41,7 @@ async def register(
     card: Annotated[Path | None, Option(metavar="FILE", help="Card fields that override the engine's.")] = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="One worker or several, in TOML, YAML or JSON.")] = None,
     taint: Annotated[list[str] | None, Option("--taint", metavar="TAINT", help="Repeatable.")] = None,
+    weight: Annotated[float | None, Option(metavar="N", help="Its traffic beside other workers. [default: 1]")] = None,
     label: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Repeatable.")] = None,
     id: Annotated[Text, Option(metavar="HEX", help="[default: from the endpoint and the URL]")] = None,
     ttl: Annotated[
@@ -104,6 +105,7 @@ async def register(
         card=card and read_card_file(card),
         taints=taint,
         labels=_pairs("--label", label),
+        weight=weight,
         id=id,
         ttl=ttl,
         probe=probe,
@@ -135,7 +137,7 @@ async def _run(specs: list[WorkerSpec], health: str | None, endpoints: str | Non
     probes = serving_http(health_app(ready), parse_address(health)) if health else nullcontext()
     async with probes, background() as tasks:
         tasks.start_soon(notify_systemd, partial(has_started, engines, len(specs)))
-        async with connect(endpoints) as etcd:
+        async with connect(endpoints, cache_dir="") as etcd:
             return await run_sidecar(etcd, specs, stops, registered)
 
 

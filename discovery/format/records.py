@@ -81,6 +81,8 @@ class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     reason: str = ""
     since: Time = 0
     taints: frozenset[str] = frozenset()
+    weight: Weight | None = None
+    """In place of the worker's own."""
     own_taints: frozenset[str] = frozenset()
     """For a Dynamo worker: those of `taints` that it had by itself, and keeps when they are lifted."""
     instance: str = ""

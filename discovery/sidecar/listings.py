@@ -93,6 +93,7 @@ class Listings:
                 id=id or spec.id,
                 ttl=spec.ttl,
                 labels=spec.labels,
+                weight=spec.weight,
                 group=spec.group,
                 state="starting" if model else standing.state,
                 reason="" if model else standing.reason,

@@ -27,7 +27,8 @@ async def test_the_demo_runs_when_installed_elsewhere(tmp_path, origin):
     (tmp_path / "discovery.py").write_text("raise SystemExit('an application shadowed rollbook')")
     assert "1 routable" in (await finish(Process(python.with_name("rollbook"), "demo", cwd=tmp_path))).out
     (package,) = tmp_path.glob("venv/lib/*/site-packages/rollbook")
-    assert sorted(each.name for each in package.iterdir()) == ["cli", "discovery", "watchers"]
+    assert sorted(each.name for each in package.iterdir()) == ["cli", "discovery", "v1", "watchers"]
+    assert (package / "v1/discovery.proto").exists()
     assert (package / "watchers/serve/page.js").exists() and (package / "watchers/py.typed").exists()
 
 

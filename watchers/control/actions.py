@@ -10,7 +10,7 @@ from rollbook.discovery._support.telemetry import tracer
 from rollbook.discovery.errors import InvalidInput
 from rollbook.discovery.etcd import Etcd
 from rollbook.discovery.format.holds import holds_of, is_blank, without_holds
-from rollbook.discovery.format.records import Mark
+from rollbook.discovery.format.records import Mark, checked_weight
 from rollbook.discovery.format.taints import checked_taints
 from rollbook.discovery.registrar import marks
 
@@ -51,6 +51,21 @@ async def taint(
         return choice
 
     return await _edit_each(etcd, "taint", edit, target, dry_run, choose)
+
+
+async def set_weight(
+    etcd: Etcd,
+    worker: str | None = None,
+    *,
+    weight: float | None,
+    scope: str | None = None,
+    where: Selector = ANY,
+    dry_run: bool = False,
+) -> list[ActionResult]:
+    """Override the weight that the worker registered with. None gives it its own again."""
+    value, target = None if weight is None else checked_weight(weight), Target(worker, scope, where)
+    choose = partial(target.choose, with_departed=value is None)
+    return await _edit_each(etcd, "set_weight", lambda mark: replace(mark, weight=value), target, dry_run, choose)
 
 
 async def cordon(
@@ -103,7 +118,7 @@ async def clear_marks(
     where: Selector = ANY,
     dry_run: bool = False,
 ) -> list[ActionResult]:
-    """Lift every hold and the operator's taints, also of a worker that has gone."""
+    """Lift every hold, and the operator's taints and weight, also of a worker that has gone."""
     target = Target(worker, scope, where)
     choose = partial(target.choose, with_departed=True)
     return await _edit_each(etcd, "clear_marks", marks.clear, target, dry_run, choose)

@@ -94,8 +94,8 @@ class Worker(Struct, PydanticField, frozen=True, gc=False):
 
     @property
     def weight(self) -> float:
-        """Its traffic beside the other workers of its split."""
-        return self.lifecycle.weight if self.lifecycle else 1.0
+        """Its traffic beside the other workers of its split: an operator's, or else its own."""
+        return (self.mark and self.mark.weight) or (self.lifecycle.weight if self.lifecycle else 1.0)
 
     @property
     def incarnation(self) -> str:

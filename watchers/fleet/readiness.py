@@ -72,6 +72,13 @@ def models(snapshot: Snapshot, where: Selector = ANY) -> list[Model]:
     ]
 
 
+def model_names(snapshot: Snapshot, where: Selector = ANY) -> list[str]:
+    """What a request can ask for now, as `/v1/models` lists it: the ready models, their aliases and their adapters."""
+    ready = {(each.namespace, each.name) for each in models(snapshot, where) if each.ready}
+    serving = (each for each in matching(snapshot, where).values() if (each.namespace, each.model) in ready)
+    return sorted({name for each in serving for name in (each.model, *each.aliases, *each.adapters)})
+
+
 def _judge(namespace: str, name: str, live: list[Worker], idle: list[Worker], min_ready: int | None) -> Model:
     summaries = [_summaries[worker.stored_card.json] for worker in live]
     lacks = tuple(dict.fromkeys(_lacks(live, summaries, idle)))

@@ -84,6 +84,7 @@ def _standing(verdict: Verdict) -> Document:
             "cordoned": mark.cordoned,
             "reason": mark.reason,
             "taints": sorted(mark.taints),
+            "weight": mark.weight,
             "holds": {name: _hold(each) for name, each in sorted(holds_of(mark).items())},
         },
         "unconfirmed": verdict.unconfirmed,

@@ -1,6 +1,6 @@
 """From a snapshot to a served request: selection, readiness, a pool of clients, and broadcast."""
 
-from ..fleet.readiness import Model, models
+from ..fleet.readiness import Model, model_names, models
 from ..fleet.selector import Selector
 from ..fleet.shares import shares
 from .broadcasting import BroadcastResult, Outcome, broadcast
@@ -26,6 +26,7 @@ __all__ = [
     "WorkerLost",
     "broadcast",
     "http_request",
+    "model_names",
     "models",
     "pool",
     "prompt_prefix",

@@ -31,6 +31,10 @@ class ControlCalls:
         arguments[_EDITS[request.edit]] = request.taints
         await _report(await actions.taint(self._hub.etcd, **arguments), context)
 
+    async def set_weight(self, request: pb.WeightRequest, context: Context) -> None:
+        weight = request.weight if request.HasField("weight") else None
+        await _report(await actions.set_weight(self._hub.etcd, weight=weight, **_target(request.target)), context)
+
     async def cordon(self, request: pb.CordonRequest, context: Context) -> None:
         await _report(await actions.cordon(self._hub.etcd, **_cordon(request, context)), context)
 

@@ -79,6 +79,7 @@ class GrpcApp:
         }
         changing: dict[str, Method] = {
             "Taint": changes.taint,
+            "SetWeight": changes.set_weight,
             "Cordon": changes.cordon,
             "Uncordon": changes.uncordon,
             "Drain": changes.drain,

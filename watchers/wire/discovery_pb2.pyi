@@ -252,7 +252,7 @@ class Parallel(_message.Message):
     def __init__(self, dp: _Optional[int] = ..., tp: _Optional[int] = ..., pp: _Optional[int] = ..., pcp: _Optional[int] = ..., ep: _Optional[int] = ..., devices_per_node: _Optional[int] = ...) -> None: ...
 
 class Mark(_message.Message):
-    __slots__ = ("cordoned", "reason", "since", "taints", "own_taints", "holds", "instance", "drain_since", "restart", "rollout", "lease", "gone_since", "absorbed")
+    __slots__ = ("cordoned", "reason", "since", "taints", "own_taints", "holds", "weight", "instance", "drain_since", "restart", "rollout", "lease", "gone_since", "absorbed")
     class HoldsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -266,6 +266,7 @@ class Mark(_message.Message):
     TAINTS_FIELD_NUMBER: _ClassVar[int]
     OWN_TAINTS_FIELD_NUMBER: _ClassVar[int]
     HOLDS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     DRAIN_SINCE_FIELD_NUMBER: _ClassVar[int]
     RESTART_FIELD_NUMBER: _ClassVar[int]
@@ -279,6 +280,7 @@ class Mark(_message.Message):
     taints: _containers.RepeatedScalarFieldContainer[str]
     own_taints: _containers.RepeatedScalarFieldContainer[str]
     holds: _containers.MessageMap[str, Hold]
+    weight: float
     instance: str
     drain_since: float
     restart: str
@@ -286,7 +288,7 @@ class Mark(_message.Message):
     lease: str
     gone_since: float
     absorbed: str
-    def __init__(self, cordoned: bool = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., taints: _Optional[_Iterable[str]] = ..., own_taints: _Optional[_Iterable[str]] = ..., holds: _Optional[_Mapping[str, Hold]] = ..., instance: _Optional[str] = ..., drain_since: _Optional[float] = ..., restart: _Optional[str] = ..., rollout: _Optional[str] = ..., lease: _Optional[str] = ..., gone_since: _Optional[float] = ..., absorbed: _Optional[str] = ...) -> None: ...
+    def __init__(self, cordoned: bool = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., taints: _Optional[_Iterable[str]] = ..., own_taints: _Optional[_Iterable[str]] = ..., holds: _Optional[_Mapping[str, Hold]] = ..., weight: _Optional[float] = ..., instance: _Optional[str] = ..., drain_since: _Optional[float] = ..., restart: _Optional[str] = ..., rollout: _Optional[str] = ..., lease: _Optional[str] = ..., gone_since: _Optional[float] = ..., absorbed: _Optional[str] = ...) -> None: ...
 
 class Hold(_message.Message):
     __slots__ = ("by", "since", "reason", "until", "target", "lease")
@@ -478,6 +480,14 @@ class TaintRequest(_message.Message):
     edit: TaintRequest.Edit
     taints: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., edit: _Optional[_Union[TaintRequest.Edit, str]] = ..., taints: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class WeightRequest(_message.Message):
+    __slots__ = ("target", "weight")
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    target: Target
+    weight: float
+    def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., weight: _Optional[float] = ...) -> None: ...
 
 class CordonRequest(_message.Message):
     __slots__ = ("target", "reason", "force", "duration", "wait")

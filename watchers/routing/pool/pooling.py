@@ -20,6 +20,7 @@ from .pairs import decode_request, prefill_request
 from .picker import Picker
 from .request import Key, Request, Strategy, checked
 from .roster import Roster
+from .sweeper import Sweeper
 from .ticket import Cleanup, Issuer, Ticket
 from .waiting import Queue
 from .worker_client import Claim, WorkerClient, WorkerLost
@@ -58,6 +59,7 @@ class Pool(Generic[C]):
         self._queue = Queue(self._take, max_waiting)
         self._picker = Picker[C](where, fleet.current, self._queue.serve_soon)
         self._roster = Roster(fleet, self._picker, factory, max_in_flight, drained_grace)
+        self._sweeper = Sweeper()
         self._issuer = Issuer(self._take_back, self._picker.blame, on_lost)
 
     @property
@@ -229,6 +231,11 @@ class Pool(Generic[C]):
         return None
 
     async def _checkout(self, request: Request) -> Ticket[C]:
+        ticket = await self._issue(request)
+        self._sweeper.watch(ticket._claim)
+        return ticket
+
+    async def _issue(self, request: Request) -> Ticket[C]:
         if self._queue.counts:
             self._roster.catch_up()
             self._queue.serve()
@@ -246,8 +253,9 @@ class Pool(Generic[C]):
         # The garbage collector can strike in the middle of a pick.
         if dropped or threading.get_ident() != self._thread:
             with suppress(RuntimeError):  # The loop has ended, and the pool with it.
-                self._loop.call_soon_threadsafe(self._roster.release, member, claim, cleanups)
+                self._loop.call_soon_threadsafe(self._take_back, member, claim, cleanups, False)
         else:
+            self._sweeper.forget(claim)
             self._roster.release(member, claim, cleanups)
 
 
@@ -258,7 +266,7 @@ class _Acquisition(Generic[C]):
         self._pool, self._request = pool, request
 
     async def __aenter__(self) -> Ticket[C]:
-        self._ticket = await self._pool._checkout(self._request)
+        self._ticket = await self._pool._issue(self._request)
         return await self._ticket.__aenter__()
 
     async def __aexit__(

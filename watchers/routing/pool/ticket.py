@@ -79,6 +79,7 @@ class Ticket(Generic[C]):
         if self._is_released and inspect.iscoroutine(work):
             work.close()
         scope = self._enter()
+        self._claim.note_user()
         try:
             with scope:
                 result = await work
@@ -112,6 +113,8 @@ class Ticket(Generic[C]):
 
     async def __aenter__(self) -> Self:
         self._scope = self._enter().__enter__()
+        if self._claim.user:
+            self._claim.note_user()
         return self
 
     async def __aexit__(

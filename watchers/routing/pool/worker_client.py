@@ -1,8 +1,10 @@
 """One worker's client in a pool, and the requests that are bound to it."""
 
+import asyncio
 import math
+import weakref
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import anyio
 
@@ -31,13 +33,19 @@ class WorkerLost(RollbookError, ConnectionError):
 class Claim:
     """The pool's side of a ticket. It has no way to the ticket, so that one which is dropped can be noticed."""
 
-    __slots__ = ("deadline", "error", "scopes")
+    __slots__ = ("deadline", "error", "scopes", "user")
 
     def __init__(self) -> None:
         self.error: RollbookError | None = None
         self.deadline = math.inf
         self.scopes: list[anyio.CancelScope] = []
         """What is being awaited for the request just now."""
+        self.user: weakref.ref[asyncio.Task[Any]] | None = None
+        """The task that last used the ticket. Weakly, since a task's exception can refer to the ticket."""
+
+    def note_user(self) -> None:
+        task = asyncio.current_task()
+        self.user = task and weakref.ref(task)
 
     def end(self, error: RollbookError | None, deadline: float) -> None:
         self.error, self.deadline = error, deadline
