@@ -46,6 +46,7 @@ def test_every_format_gives_the_same_workers(tmp_path, suffix, encoding, newline
         ("a.yaml", b"model: 3.10", "model: it should be text; put it in quotes"),
         ("a.yaml", b"rank: 3", "belongs under group"),
         ("a.yaml", b"ttl: true", "ttl"),
+        ("a.yaml", b"weight: 0", "to send a worker nothing, cordon it"),
         ("a.yaml", b"1: a", "1"),
         ("a.yaml", b"labels: {1: a}", "labels"),
         ("a.yaml", b"workers: []", "1 to 1000"),

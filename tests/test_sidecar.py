@@ -60,11 +60,12 @@ def blind(*more):
     return "register", "--url", "http://worker-1:8000", "--model", "m", "--probe", "none", *more
 
 
-async def test_the_id_survives_a_restart_and_the_older_sidecar_stops(cluster):
+async def test_the_id_survives_a_restart_and_the_older_sidecar_stops(cluster, fleet):
     with rollbook(*blind(), etcd=cluster.endpoints) as older:
         name = await older.says("registered")
-        with rollbook(*blind(), etcd=cluster.endpoints) as newer:
+        with rollbook(*blind("--weight", "2.5"), etcd=cluster.endpoints) as newer:
             assert await newer.says("registered") == name
+            await becomes(fleet, "ready", lambda each: each.weight == 2.5)
             assert await older.exits() == 1 and "newer process" in older.err and len(cluster.keys()) == 3
 
 

@@ -14,7 +14,7 @@ from ..errors import InvalidInput
 from ..format.cards import ModelCard, Role
 from ..format.keys import parse_endpoint
 from ..format.membership import Membership
-from ..format.records import Weight
+from ..format.records import checked_weight
 from ..format.taints import checked_taints, topology_taints
 from ..format.validation import checked_card, checked_url, worker_id
 from ..registrar.registration import first_desired
@@ -43,7 +43,7 @@ class WorkerSpec(Struct, frozen=True, kw_only=True):
     card: Fields = {}
     taints: list[str] = []
     labels: dict[str, str] = {}
-    weight: Annotated[Weight, _about("Its traffic beside the other workers of its model.")] = 1
+    weight: Annotated[float, _about("Its traffic beside other workers, from 0.001 to 1000.")] = 1
     group: Membership | None = None
     ttl: Annotated[Seconds | None, _about("Seconds that the worker stays listed after its host is lost.")] = None
     probe: Annotated[str | None, _about("engine, an HTTP path, grpc, grpc:SERVICE, tcp or none.")] = None
@@ -146,6 +146,7 @@ def _rules(spec: WorkerSpec) -> Iterator[tuple[str, Callable[[], object]]]:
     yield "id", lambda: worker_id(spec.id)
     yield "card", lambda: WorkerSpec(card=spec.card).card_from({"display_name": "any"})
     yield "taints", lambda: checked_taints(spec.taints, topology_taints(domains))
+    yield "weight", lambda: checked_weight(spec.weight)
     yield "probe", lambda: _check_probe(spec)
 
 

@@ -45,7 +45,7 @@ class Claim:
 
     def note_user(self) -> None:
         task = asyncio.current_task()
-        self.user = task and weakref.ref(task)
+        self.user = weakref.ref(task) if task else None
 
     def end(self, error: RollbookError | None, deadline: float) -> None:
         self.error, self.deadline = error, deadline
