@@ -25,7 +25,7 @@ lint: install
 	$(BIN)/mypy
 	PYTHONPATH=build/tree $(BIN)/lint-imports
 
-CORE_TESTS := $(addprefix tests/test_,$(addsuffix .py,config join pool ranks register routing serve sidecar sync telemetry watch))
+CORE_TESTS := $(addprefix tests/test_,$(addsuffix .py,config disk_cache join pool ranks register routing serve shares sidecar sync telemetry watch))
 
 versions: install
 	$(BIN)/python -m tests.rig.versions $(CORE_TESTS)
