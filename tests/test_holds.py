@@ -6,12 +6,15 @@ from functools import partial
 
 import pytest
 
-from rollbook.discovery import Membership, connect, register
+from rollbook.discovery import Membership, Unreachable, connect, register
 from rollbook.discovery._support.tasks import gather
-from rollbook.discovery.etcd import ops
+from rollbook.discovery.etcd import Link, ops
 from rollbook.discovery.format.holds import holds_of
 from rollbook.watchers import Selector, WouldEmpty, cordon, prune_marks, taint, uncordon, watch
+from rollbook.watchers.control import holding
+from rollbook.watchers.control.manifests import DeclaredModel, ManifestFile, apply
 from rollbook.watchers.routing import broadcast
+from rollbook.watchers.sources.listing import list_once
 from tests.rig.processes import run
 from tests.rig.records import (
     ENDPOINT,
@@ -58,6 +61,78 @@ async def test_cordons_at_once_stop_at_the_minimum(etcd, declared, left):
         assert len((await truth(etcd)).workers) == left
         for number in range(6):
             await uncordon(etcd, name(number))
+
+
+def before_the_next_write(monkeypatch, act):
+    """`act` is given the transaction, and may send it or not."""
+    send = Link.txn
+
+    async def intercept(link, steps, guards=()):
+        if not guards:
+            return await send(link, steps)
+        monkeypatch.setattr(Link, "txn", send)
+        return await act(partial(send, link, steps, guards))
+
+    monkeypatch.setattr(Link, "txn", intercept)
+
+
+async def test_a_cordon_that_reaches_etcd_late_does_not_bring_its_hold_back(etcd, monkeypatch):
+    async def delay(send):
+        delayed.append(send)
+        raise Unreachable("no answer")
+
+    delayed = []
+    await write(etcd, workers([1, 2]))
+    before_the_next_write(monkeypatch, delay)
+    await cordon(etcd, name(1))
+    await uncordon(etcd, name(1))
+    assert not (await delayed[0]()).succeeded and not await holds(etcd, 1)
+
+
+async def test_an_uncordon_that_loses_its_reply_does_not_lift_a_later_hold(etcd, monkeypatch):
+    async def lose_the_reply(send):
+        await send()
+        await cordon(etcd, name(1), reason="ECC errors")
+        raise Unreachable("no answer")
+
+    await write(etcd, workers([1, 2]))
+    await cordon(etcd, name(1))
+    before_the_next_write(monkeypatch, lose_the_reply)
+    assert "ECC errors" in (await uncordon(etcd, name(1)))[0].note and await holds(etcd, 1)
+
+
+async def test_a_cordon_lists_again_only_if_what_others_wrote_may_matter(etcd, monkeypatch):
+    async def overtake(number, send):
+        await write(etcd, instance(1) | mark(number, cordoned=True))
+        return await send()
+
+    async def count(*arguments):
+        lists.append(await list_once(*arguments))
+        return lists[-1]
+
+    lists = []
+    monkeypatch.setattr(holding, "list_once", count)
+    await write(etcd, card(1) | worker(2))
+    before_the_next_write(monkeypatch, partial(overtake, 2))
+    with pytest.raises(WouldEmpty):  # It cost nothing when it was listed.
+        await cordon(etcd, name(1))
+    await write(etcd, workers([3, 4]))
+    before_the_next_write(monkeypatch, partial(overtake, 3))
+    assert (await cordon(etcd, name(1)))[0].changed and len(lists) == 3
+
+
+async def test_an_apply_that_a_prune_overtakes_stores_its_whole_file(etcd, monkeypatch):
+    def file(*models):
+        return ManifestFile("prod", tuple(map(DeclaredModel, models)))
+
+    async def overtake(send):
+        await apply(etcd, file("a"), prune=True)
+        return await send()
+
+    await apply(etcd, file("a", "b"))
+    before_the_next_write(monkeypatch, overtake)
+    await apply(etcd, file("b", "c"))
+    assert sorted(each.model for each in (await truth(etcd)).manifests.values()) == ["a", "b", "c"]
 
 
 async def test_a_refusal_says_what_is_left_and_who_holds_the_others(etcd):

@@ -107,7 +107,9 @@ class _Plan:
         if not (owner or stored):
             raise UnknownWorker(f"{name} is not registered")
         self._old = old = effective_mark(held.mark, held.kept) or UNMARKED
-        self.mark = replace(edit(without_expired(old, now)), absorbed=held.kept.id if held.kept else "")
+        self.mark = edit(without_expired(old, now))
+        if owner:  # One that is away may still keep the mark that this one absorbed.
+            self.mark = replace(self.mark, absorbed=held.kept.id if held.kept else "")
         self._follow_taints()
         if held.lifecycle:
             self._follow_cordon()

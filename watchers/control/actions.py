@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from rollbook.discovery._support.telemetry import tracer
 from rollbook.discovery.errors import InvalidInput
 from rollbook.discovery.etcd import Etcd
-from rollbook.discovery.format.holds import holds_of, is_blank, without_holds
-from rollbook.discovery.format.records import Mark, checked_weight
+from rollbook.discovery.format.holds import UNMARKED, holds_of, is_blank, without_holds
+from rollbook.discovery.format.records import Hold, Mark, checked_weight
 from rollbook.discovery.format.taints import checked_taints
 from rollbook.discovery.registrar import marks
 
@@ -104,10 +104,19 @@ async def uncordon(
     target = Target(worker, scope, where)
     name = None if worker and hold is None else target.hold_name(hold)
 
-    def edit(mark: Mark) -> Mark:
-        return without_holds(mark, [name] if name else holds_of(mark))
+    listed: set[tuple[str, Hold]] = set()
 
-    return await _edit_each(etcd, "uncordon", edit, target, dry_run, partial(target.choose, with_departed=True))
+    def choose(snapshot: Snapshot) -> Choice:
+        choice = target.choose(snapshot, with_departed=True)
+        listed.update(each for verdict in choice.chosen for each in holds_of(verdict.mark).items())
+        return choice
+
+    def edit(mark: Mark) -> Mark:
+        """A hold that was placed since the list stays, or a repeated write would lift what the caller never saw."""
+        known = [each for each, placed in holds_of(mark).items() if (each, placed) in listed]
+        return without_holds(mark, [each for each in known if name in (None, each)])
+
+    return await _edit_each(etcd, "uncordon", edit, target, dry_run, choose)
 
 
 async def clear_marks(
@@ -137,14 +146,15 @@ async def prune_marks(
         now = time.time()
 
         def edit(mark: Mark) -> Mark:
-            return marks.clear(mark) if now - (mark.gone_since or now) >= older_than else mark
+            return UNMARKED if now - (mark.gone_since or now) >= older_than else mark
 
         if not is_only_a_mark(verdicts[name]):  # It is back, so its absence must not count later.
             await marks.edit_mark(etcd, name, lambda mark: mark, dry_run=dry_run)
             return ActionResult(name, False, note="it is back")
         _, mark = await marks.edit_mark(etcd, name, edit, dry_run=dry_run, only_if_gone=True)
-        note = "" if is_blank(mark) else f"it is known to be gone for only {max(0, now - mark.gone_since):.0f} s"
-        return ActionResult(name, is_blank(mark), note=note)
+        if is_blank(mark) and not mark.absorbed:
+            return ActionResult(name, True)
+        return ActionResult(name, False, note=f"it is known to be gone for only {max(0, now - mark.gone_since):.0f} s")
 
     due = [name for name, each in verdicts.items() if is_only_a_mark(each) or (each.mark and each.mark.gone_since)]
     return await for_each(due, prune)
@@ -160,10 +170,14 @@ async def _edit_each(
 ) -> list[ActionResult]:
     require(bool, "True or False", dry_run=dry_run)
     with tracer.start_as_current_span(f"rollbook.{action}", attributes={"dry_run": dry_run}) as span:
-        choice = choose(await list_scope(etcd, target.namespace))
+        choice = choose(listed := await list_scope(etcd, target.namespace))
         span.set_attribute("workers", len(choice.chosen))
+        only_lifts = is_blank(edit(UNMARKED))
+        with_bad_records = {each.owner for each in listed.excluded.values()}
 
         async def act(name: str) -> ActionResult:
+            if only_lifts and (found := listed.workers.get(name)) and not found.mark and name not in with_bad_records:
+                return ActionResult(name, False)
             changed, mark = await marks.edit_mark(etcd, name, edit, dry_run=dry_run)
             kept = holds_of(mark) if action == "uncordon" else {}
             return ActionResult(name, changed, note=f"it stays out: {describe_holds(kept)}" if kept else "")

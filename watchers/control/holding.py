@@ -1,7 +1,7 @@
 """Placing holds within the budgets, however many operators act at once.
 
-The marks are written in one transaction, and only if no mark or manifest of the namespace has been put since the list
-that the budgets were checked on. What a delete changes meanwhile can only add workers. Each worker's instance is taken
+The marks are written in one transaction, and only if no mark or manifest of the namespace has been put since the
+budgets were checked. What a delete changes meanwhile can only add workers. Each worker's instance is taken
 away afterwards, since the marks alone are what rollbook's watchers, and the next operator, go by.
 """
 
@@ -20,13 +20,15 @@ from rollbook.discovery.errors import InvalidInput
 from rollbook.discovery.etcd import Etcd, Link, ops
 from rollbook.discovery.etcd import etcd_pb2 as pb
 from rollbook.discovery.etcd.ops import Span
+from rollbook.discovery.etcd.scan import scan
 from rollbook.discovery.format.holds import UNMARKED, intent, with_hold, without_expired
 from rollbook.discovery.format.keys import Keyspace, parse_scope, split_name
 from rollbook.discovery.format.mark_record import mark_record
-from rollbook.discovery.format.records import Hold
+from rollbook.discovery.format.records import Hold, read_mark
 from rollbook.discovery.registrar.marks import Edit, edit_mark
 from rollbook.discovery.registrar.worker_keys import keyspace
 
+from ..fleet.entries import as_worker, is_only_a_mark
 from ..fleet.snapshot import Snapshot
 from ..sources.listing import list_once
 from .budgets import WouldEmpty, check_budgets
@@ -89,27 +91,67 @@ class _MarkWriter:
         self._keys, self._target, self._plan, self._force = keys, target, plan, force
         self.changed: set[str] = set()
         self._stored_some = False
+        self._leaving: list[str] = []
+        self._unanswered = b""
         self.listed: Snapshot
         self.choice: Choice
         self.edits: dict[str, Edit]
         self.refused: dict[str, InvalidInput]
 
     async def write(self, link: Link, dry_run: bool) -> int:
-        backoff = Backoff(0.005, 0.2)
+        if witness := self._unanswered:
+            await link.txn([ops.either(ops.unchanged(witness, None), [], [ops.touch(witness)])])
         while True:
             writes = await self._prepare(link)
             revision = self.listed.revision
-            namespaces = {split_name(name)[0] for name in self.edits}
-            scope = tuple(namespaces) if len(namespaces) == 1 else ()
-            spans = Span(*self._keys.span("marks", scope)), Span(*self._keys.span("manifests", scope))
             for batch in () if dry_run else ops.batches(writes, ops.MAX_BATCH_BYTES):
-                reply = await link.txn(ops.nested(batch), [ops.none_newer(span, revision) for span in spans])
-                if not reply.succeeded:
+                if not (revision := await self._commit(link, batch, revision)):
                     break
-                revision, self._stored_some = reply.header.revision, True
             else:
                 return revision
+
+    async def _commit(self, link: Link, batch: list[pb.Op], revision: int) -> int:
+        """The revision that stored the batch, or 0 if it takes a new list."""
+        namespaces = {split_name(name)[0] for name in self.edits}
+        scope = tuple(namespaces) if len(namespaces) == 1 else ()
+        spans = [Span(*self._keys.span(kind, scope)) for kind in ("marks", "manifests")]
+        backoff, witness = Backoff(0.005, 0.2), self._witness()
+        while True:
+            self._unanswered = witness
+            reply = await link.txn(ops.nested(batch), [ops.none_newer(s, revision) for s in (*spans, Span(witness))])
+            self._unanswered = b""
+            if reply.succeeded:
+                self._stored_some = True
+                return reply.header.revision
             await backoff.pause()
+            records: list[pb.KeyValue] = []
+            revision = await scan(link, spans, records.extend)
+            if not self._stands_beside([kv for kv in records if kv.mod_revision > self.listed.revision]):
+                return 0
+
+    def _witness(self) -> bytes:
+        """A key to touch when a write gets no answer, so that it can't arrive late and bring back a lifted hold."""
+        name = min(self.edits, key=lambda name: is_only_a_mark(self.listed.get(name)))
+        verdict = self.listed.get(name)
+        return self._keys.key("mdc" if verdict and as_worker(verdict) else "lifecycle", name)
+
+    def _stands_beside(self, newer: list[pb.KeyValue]) -> bool:
+        """Whether what others wrote surely leaves the plan right. Listing a large fleet again could lose every race."""
+        others = []
+        for kv in newer:
+            parsed = self._keys.parse(kv.key)
+            if parsed is None or parsed[1] in self.edits:
+                return False
+            with suppress(InvalidInput):
+                others += [parsed[1]] * read_mark(kv.value).cordoned
+        if self._force or not others:
+            return True
+        try:
+            check_budgets(self.listed, self._leaving + others)
+        except WouldEmpty:
+            return False
+        # One that cost nothing may have become routable, and the others may have counted on it.
+        return all(name in self.listed.workers for name in self._leaving)
 
     async def _prepare(self, link: Link) -> list[pb.Op]:
         stored: dict[bytes, pb.KeyValue] = {}
@@ -122,18 +164,18 @@ class _MarkWriter:
         self.listed = await list_once(link, self._keys, parse_scope(self._target.namespace), keep_marks)
         self.choice = self._target.choose(self.listed)
         self.edits, self.refused = self._plan(self.listed, sorted(each.name for each in self.choice.chosen)), {}
-        leaving: list[str] = []
-        writes = list(self._writes(stored, leaving))
+        self._leaving = []
+        writes = list(self._writes(stored))
         try:
             if not self._force:
-                check_budgets(self.listed, leaving)
+                check_budgets(self.listed, self._leaving)
         except WouldEmpty as error:
             raise WouldEmpty(
                 f"{error}; some of the workers are cordoned already" * self._stored_some or error
             ) from None
         return writes
 
-    def _writes(self, stored: dict[bytes, pb.KeyValue], leaving: list[str]) -> Iterator[pb.Op]:
+    def _writes(self, stored: dict[bytes, pb.KeyValue]) -> Iterator[pb.Op]:
         now = time.time()
         for name, edit in self.edits.items():
             key, verdict = self._keys.key("marks", name), self.listed.get(name)
@@ -147,7 +189,7 @@ class _MarkWriter:
             except InvalidInput as error:
                 self.refused[name] = error
                 continue
-            leaving += [name] * new.cordoned
+            self._leaving += [name] * new.cordoned
             if intent(new) != intent(old):
                 self.changed.add(name)
                 # If it has been deleted since the list, what was lifted must not come back.

@@ -112,6 +112,8 @@ async def apply(etcd: Etcd, declared: ManifestFile, *, prune: bool = False, dry_
             differences = _differences(keys, stored, wanted)
             writes = [ops.put(key, value) for key, value in wanted.items() if value != stored.get(key)]
             writes += (ops.delete(Span(key)) for key in stored.keys() - wanted.keys())
+            if writes and not writes[0].put.key:  # Only a put shows in the guard of another `apply`, or of a cordon.
+                writes += [ops.put(key, value) for key, value in wanted.items()][:1]
             if dry_run or not writes:
                 return sent or differences  # A write whose reply was lost may have done it.
             sent = differences

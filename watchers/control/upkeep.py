@@ -4,13 +4,12 @@ import math
 import time
 
 import anyio
-from msgspec.structs import replace
 
 from rollbook.discovery._support.latest import Latest
 from rollbook.discovery._support.telemetry import log
 from rollbook.discovery.errors import AccessDenied, RollbookError
 from rollbook.discovery.etcd import Etcd, Link
-from rollbook.discovery.format.holds import upkeep_due
+from rollbook.discovery.format.holds import next_expiry, upkeep_due
 from rollbook.discovery.format.records import is_cordoned
 from rollbook.discovery.registrar.marks import tend_mark
 from rollbook.discovery.registrar.worker_keys import keyspace
@@ -33,7 +32,7 @@ def due_time(verdict: Verdict | None) -> float:
     if mark is None:
         return math.inf
     if is_only_a_mark(verdict):
-        return upkeep_due(replace(mark, gone_since=0)) if mark.gone_since and mark.lease in ("", "0") else 0
+        return next_expiry(mark) if mark.gone_since and mark.lease in ("", "0") else 0
     return 0 if unapplied_taints(verdict) or not (verdict.lifecycle or mark.lease) else upkeep_due(mark)
 
 
