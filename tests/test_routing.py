@@ -21,6 +21,7 @@ from tests.rig.records import (
     card,
     contents,
     gone,
+    instance,
     joined,
     lifecycle,
     manifest,
@@ -240,6 +241,21 @@ async def test_the_broadcast_command(cluster, etcd):
             assert [each["body"] for each in good.json["workers"]] == [{"got": '{"n": 1}', "key": "Bearer [key]"}] * 2
             assert "1 of 2 succeeded" in (await run("broadcast", "prod", "POST", "/flaky", env=env, status=1)).out
             assert "HTTP 405" in (await run("broadcast", "prod", "GET", "/reset", env=env, status=1)).out
+
+
+async def test_an_http_request_is_never_sent_on_a_connection_that_the_engine_may_be_closing():
+    connections = set()
+
+    async def answer(request):
+        connections.add(request.transport)
+        return web.json_response({})
+
+    app = web.Application()
+    app.router.add_post("/reset", answer)
+    async with serving_http(app, "127.0.0.1:0") as address, http_request("POST", "/reset") as call:
+        (engine,) = joined(instance(1, transport={"http": f"http://{address}"}) | card(1)).workers.values()
+        assert [await call(engine), await call(engine)] == [{}, {}]
+    assert len(connections) == 2
 
 
 @pytest.mark.parametrize("option", ["body", "jsno", "allow_redirects", "str_or_url"])

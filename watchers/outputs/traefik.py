@@ -9,6 +9,11 @@ from rollbook.discovery.format.cards import slugify
 from ..fleet.snapshot import Snapshot
 from .http_workers import http_workers
 
+# llama-server closes a connection after each stream without saying so, and engines close idle ones after 5 s.
+# Traefik fails a POST that it sends on one just then, so it must keep none.
+_TRANSPORT = "rollbook"
+_TRANSPORTS = {_TRANSPORT: {"maxIdleConnsPerHost": -1}}
+
 
 def traefik_config(snapshot: Snapshot) -> dict[str, Any]:
     """A route for each model, alias and adapter. Prefill and encode workers can't answer by themselves."""
@@ -17,15 +22,27 @@ def traefik_config(snapshot: Snapshot) -> dict[str, Any]:
         if worker.role in ("aggregated", "decode"):
             for model in {worker.model, *worker.aliases, *worker.adapters} - {""}:
                 servers.setdefault(model, []).append({"url": worker.url} | ({"preservePath": True} if path else {}))
-    config: dict[str, Any] = {"routers": {}, "middlewares": {}, "services": {}}
+    config: dict[str, Any] = {"routers": {}, "middlewares": {}, "services": {}, "serversTransports": _TRANSPORTS}
     for model in sorted(servers):
         name = f"{slugify(model)[:40]}-{hashlib.blake2b(model.encode(), digest_size=6).hexdigest()}"
         prefix = route_prefix(model)
         # Only `/v1/`, so that an engine's own controls, such as `/sleep`, stay private.
-        config["routers"][name] = {"rule": f"PathPrefix(`{prefix}/v1/`)", "service": name, "middlewares": [name]}
+        rule, guard = f"PathPrefix(`{prefix}/v1/`)", f"{name}-guard"
+        config["routers"][name] = {"rule": rule, "service": guard, "middlewares": [name]}
         config["middlewares"][name] = {"stripPrefix": {"prefixes": [prefix]}}
-        config["services"][name] = {"loadBalancer": {"servers": servers[model]}}
+        config["services"][name] = {"loadBalancer": {"servers": servers[model], "serversTransport": _TRANSPORT}}
+        config["services"][guard] = _stream_guard(name)
     return {"http": config} if servers else {}
+
+
+def _stream_guard(service: str) -> dict[str, Any]:
+    """A service that passes each request on, and keeps Traefik from cutting an answer that starts at once.
+
+    Go closes a request's body when the answer starts. If the proxy has yet to make its last, empty read of that body,
+    the read fails, and it hangs up on the engine. A mirror wraps a body that is too large for it in a reader that
+    remembers the end. With this limit, nothing is buffered and nothing is copied anywhere.
+    """
+    return {"mirroring": {"service": service, "maxBodySize": 0, "mirrors": [{"name": "noop@internal", "percent": 100}]}}
 
 
 def route_prefix(model: str) -> str:

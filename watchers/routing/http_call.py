@@ -51,8 +51,9 @@ async def http_request(method: str, path: str, **options: Any) -> AsyncIterator[
             raise HttpError(f"HTTP {response.status} with success: false", response.status, body)
         return body
 
-    unlimited = aiohttp.TCPConnector(limit=0)  # The broadcast bounds both the number and the time.
+    # The broadcast bounds both the number and the time. A kept connection may be one that the engine is just closing.
+    connector = aiohttp.TCPConnector(limit=0, force_close=True)
     async with aiohttp.ClientSession(
-        connector=unlimited, timeout=aiohttp.ClientTimeout(), cookie_jar=aiohttp.DummyCookieJar()
+        connector=connector, timeout=aiohttp.ClientTimeout(), cookie_jar=aiohttp.DummyCookieJar()
     ) as session:
         yield call
