@@ -60,6 +60,7 @@ def blind(*more):
     return "register", "--url", "http://worker-1:8000", "--model", "m", "--probe", "none", *more
 
 
+@pytest.mark.slow
 async def test_the_id_survives_a_restart_and_the_older_sidecar_stops(cluster, fleet):
     with rollbook(*blind(), etcd=cluster.endpoints) as older:
         name = await older.says("registered")

@@ -1,5 +1,6 @@
 """What the sidecar makes of each kind of engine, on stand-ins. `tests/engines` has the real ones."""
 
+import re
 import ssl
 
 import anyio
@@ -126,6 +127,18 @@ async def test_gauges_that_froze_are_settled_by_one_request(etcd, fleet):
         assert seen == []
 
 
+async def test_a_vllm_that_is_stopping_is_withdrawn_though_its_steps_advance(etcd, fleet):
+    def metrics():
+        engine.step()
+        return Vllm.get_metrics(engine)
+
+    engine = Vllm(running=1, get_metrics=metrics, **OLD)
+    async with engine.listening(), sidecar(etcd, engine.url):
+        await becomes(fleet, "ready")
+        engine.post_v1_completions, engine.aborted = lambda: {"choices": [{"finish_reason": "abort"}]}, 1
+        assert (await becomes(fleet, "unhealthy")).lifecycle.finishing
+
+
 @pytest.mark.slow
 async def test_slow_is_not_dead(etcd, fleet):
     """Each answer takes a quarter of the hang timeout, and our own request never gets its turn."""
@@ -176,6 +189,22 @@ async def test_a_drain_waits_through_a_first_prefill(etcd, fleet, kind):
         await eventually(lambda: 3 in counts)
         engine.running = engine.shown = 0
     assert counts[-2:] == [3, 0]
+
+
+async def test_each_data_parallel_rank_is_counted(etcd, fleet):
+    def two_ranks():
+        page = Vllm.get_metrics(engine)
+        return page + "\n".join(re.findall('.*engine="0".*', page)).replace('engine="0"', 'engine="1"')
+
+    def complete():
+        ranks.add(engine.request.headers["X-data-parallel-rank"])
+        return {}
+
+    ranks, engine = set(), Vllm(get_metrics=two_ranks, post_v1_completions=complete)
+    async with engine.listening(), sidecar(etcd, engine.url):
+        assert (await becomes(fleet, "ready")).runtime_config.data_parallel_size == 2
+        await drain(etcd, engine.url, force=True)
+        assert ranks == {"0", "1"}
 
 
 async def test_gauges_under_other_names_are_not_zero(etcd, fleet):

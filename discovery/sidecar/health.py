@@ -4,12 +4,15 @@ import os
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import anyio
-from aiohttp import web
 
 from .listing import is_cordoned
 from .listings import Listings
+
+if TYPE_CHECKING:
+    from aiohttp import web
 
 
 def is_ready(engines: Sequence[Listings], expected: int) -> bool:
@@ -25,7 +28,9 @@ def has_started(engines: Sequence[Listings], expected: int) -> bool:
     return len(engines) == expected and "starting" not in states and bool(states & {"ready", "paused"})
 
 
-def health_app(ready: Callable[[], bool]) -> web.Application:
+def health_app(ready: Callable[[], bool]) -> "web.Application":
+    from aiohttp import web  # A sidecar with no health address need not load the server.
+
     async def livez(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 

@@ -13,7 +13,7 @@ from ..format.records import State
 from ..format.validation import worker_id
 from ..registrar.registration import Registration, register
 from .config import Fields, WorkerSpec
-from .listing import Listing, is_cordoned
+from .listing import SETTLE, Listing, is_cordoned
 from .monitor import Monitor
 
 MAX_MODELS = 1000
@@ -119,7 +119,7 @@ class Listings:
             await listing.published()
             if self._told(model) is None and len(self._listed) > 1 and (model or not is_cordoned(listing.me)):
                 return
-            await anyio.sleep(min(self._spec.probe_interval, 0.1))
+            await anyio.sleep(min(self._spec.probe_interval, SETTLE))
 
 
 async def _release(listing: Listing, cordoned: list[Registration]) -> None:

@@ -9,6 +9,7 @@ import anyio
 
 from .._support.latest import Latest
 from .._support.tasks import background
+from .._support.telemetry import log
 from .config import WorkerSpec
 from .engines.client import NotReady, socket_address
 from .engines.engine import Facts
@@ -42,7 +43,7 @@ class Monitor:
 
     def __init__(self, spec: WorkerSpec, url: str, probe: Probe) -> None:
         unprobed = spec.probe_kind == "none" and not spec.command
-        self.seen = Latest(Observation(Standing("ready", "") if unprobed else Standing()))
+        self.seen = Latest(Observation(Standing("ready", "") if unprobed else Standing(exited=bool(spec.command))))
         self._spec, self._url, self._probe = spec, url, probe
         self._local = LocalEngine(*socket_address(url)) if url.startswith("http") else None
         self._deaths = 0
@@ -104,6 +105,9 @@ class Monitor:
             except NotReady as verdict:
                 if deaths == self._deaths:  # Else the answer is outdated.
                     await self._fail(verdict)
+            except Exception as error:  # An answer that nobody foresaw must not stop a launched engine.
+                log.debug("the probe's error", exc_info=True)
+                await self._fail(NotReady("failing", f"its answer made the probe raise {type(error).__name__}"))
             interval, unsure = self._spec.probe_interval, self.standing.state == "starting" or self.standing.suspect
             with anyio.move_on_after(min(interval, _WHILE_UNSURE) if unsure else interval):
                 await self._look.wait()

@@ -38,10 +38,13 @@ def has_live_member(group: int) -> bool:
 
 
 def is_computing(pid: int) -> bool:
-    """Whether, of a process and its descendants, one keeps running and none is stopped. Takes a moment."""
+    """Whether, of a server's processes, one keeps running and none is stopped. Takes a moment."""
     running = None
     for _ in range(3):
-        table, family = list(processes()), {pid}
+        table = list(processes())
+        by_pid, family = {each.pid: each for each in table}, {pid}
+        if (server := by_pid.get(pid)) and (parent := by_pid.get(server.parent)) and parent.group == server.group:
+            family.add(parent.pid)  # vLLM's Rust frontend is a sibling of the core.
         while more := {each.pid for each in table if each.parent in family} - family:
             family |= more
         states = {each.pid: each.state for each in table if each.pid in family and each.pid != os.getpid()}

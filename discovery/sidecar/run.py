@@ -126,7 +126,7 @@ class _Sidecar:
                 await self._unless_stopped(backoff.pause, at=1)
 
     async def _launch_once(self) -> None:
-        if self.owns_port and self._monitor.standing.exited:
+        if self.owns_port:
             await self.check_port()
         async with launch(self._spec, f"[{self._label}] " if self._engines > 1 else "") as child:
             self._monitor.observe("launched", "the engine has been launched")

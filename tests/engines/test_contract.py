@@ -158,7 +158,9 @@ async def test_llama_server_sleeps_under_probes_and_stays_routable(launched, eng
 @pytest.mark.parametrize("phase", ["prefill", "decode"])
 async def test_a_drain_waits_for_the_request(engine, clients, phase):
     if phase == "prefill":
-        request = await clients.send(engine.request(4, [100] * engine.long_prompt), until="sent")
+        # The longest outlasts the hang timeout, and takes too long to send to every engine.
+        length = 1900 if (engine.version, engine.full) == ("vllm-0.33.0", False) else engine.long_prompt
+        request = await clients.send(engine.request(4, [100] * length), until="sent")
     else:
         request = await clients.send(engine.request(engine.tokens))
     (drained,) = await drain(clients.etcd, engine.url, force=True)

@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.engines, pytest.mark.timeout(500)]
 
 @asynccontextmanager
 async def beside(cluster, engine, hang_timeout=10):
-    flags = "--url", engine.url, "--hang-timeout", hang_timeout, "--probe-interval", 0.5
+    flags = "--url", engine.url, "--hang-timeout", hang_timeout, "--probe-interval", 0.5, "--drain-timeout", 120
     with Process(*engine.command, env=engine.env) as process, rollbook("register", *flags, etcd=cluster.endpoints):
         async with traffic(cluster.endpoints) as clients:
             await clients.fleet.wait_for(lambda now: now.workers, START_TIMEOUT)
@@ -63,7 +63,7 @@ async def test_without_stats_and_with_a_sigterm_of_its_own(cluster):
         await uncordon(clients.etcd, engine.url)
         await becomes(clients.fleet, "ready")
         await notices_a_frozen_core(engine, process, clients)
-        request = await clients.send(engine.request(2 * engine.tokens))
+        request = await clients.send(engine.request(4 * engine.tokens))
         process.signal(signal.SIGTERM)
         await live_with(clients.fleet, 0)
         assert not request.ended.is_set()

@@ -100,7 +100,7 @@ class Vllm(_Recorded):
     """`running` is the truth, and `shown` is what the last step put in the gauge."""
 
     recording, version, dev_mode, stats = "vllm-0.36.0", (0, 36), False, True
-    shown, gauge_says_asleep = 0, False
+    shown, aborted, gauge_says_asleep = 0, 0, False
 
     def step(self):
         self.steps, self.shown = self.steps + 1, self.running
@@ -128,6 +128,7 @@ class Vllm(_Recorded):
             "process_start_time_seconds": self.started,
             "process_open_fds": 30 + self.running,
             "vllm:num_requests_running": self.shown,
+            'vllm:request_success_total.*"abort"': self.aborted,
             "vllm:iteration_tokens_total_count": self.steps,
             'vllm:engine_sleep_state.*"awake"': int(not self.gauge_says_asleep),
         }

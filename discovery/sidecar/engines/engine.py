@@ -1,13 +1,15 @@
 """What every engine's module provides, and the rhythm in which it is asked."""
 
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeVar
 
 import anyio
 from msgspec import Struct
 
-from ..._support.tasks import background
+from ..._support.tasks import gather
 from ..config import Fields
 from .client import NO_SUCH_ROUTE, Client, NotReady, usable
 
@@ -116,32 +118,37 @@ class Engine:
         return None
 
     async def completes(self, path: str, request: Fields, headers: dict[str, str] | None = None) -> bool:
-        """Send one small real request. False if the engine turned it away, which proves nothing."""
+        """Send one small real request. False if the engine turned it away as busy or unfit, which proves nothing."""
         reply = await self.client.send("POST", path, request, headers)
         if reply.status >= 500 and reply.status not in (503, *NO_SUCH_ROUTE):
             raise NotReady("failing", f"a one-token request to {path} was answered with {reply.status}")
+        if reply.ok and re.search(rb'"finish_reason": ?"abort"', reply.body):
+            raise NotReady("failing", "it aborts new requests, as it does while it stops")
         return reply.ok
 
     async def either(self, answer: Callable[[], Awaitable[T]], look: Callable[[], Awaitable[T | None]]) -> T:
         """What `answer` gives, or else what repeated looks find first. With neither in time, the engine is hung."""
-        found: list[T] = []
+        outcomes: list[T | NotReady] = []
 
-        def take(value: T | None) -> None:
-            if value is not None:
-                found.append(value)
-                tasks.cancel_scope.cancel()
-
-        async def keep_looking() -> None:
+        async def keep_looking() -> T:
             while True:
                 await anyio.sleep(self.client.patience / 16)
-                take(await look())
+                if (found := await look()) is not None:
+                    return found
 
-        with anyio.move_on_after(self.client.patience):
-            async with background() as tasks:
-                tasks.start_soon(keep_looking)
-                take(await answer())
-        if found:
-            return found[0]
+        async def race(job: Callable[[], Awaitable[T]]) -> None:
+            try:
+                outcomes.append(await job())
+            except NotReady as verdict:  # When the engine dies, both fail at once.
+                outcomes.append(verdict)
+            scope.cancel()
+
+        with anyio.move_on_after(self.client.patience) as scope:
+            await gather(partial(race, job) for job in (answer, keep_looking))
+        for outcome in outcomes:
+            if isinstance(outcome, NotReady):
+                raise outcome
+            return outcome
         raise NotReady("hung", f"it has made no progress for {self.client.patience:g} s, though it has a request")
 
 

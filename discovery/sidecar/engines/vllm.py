@@ -22,7 +22,8 @@ _STEPS = "vllm:iteration_tokens_total_count"
 # A chunk of a long prefill gives no token, but fills the cache.
 _ACTIVITY = _STEPS, "vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"
 _CACHE, _SLEEP, _ANSWERED = "vllm:cache_config_info", "vllm:engine_sleep_state", "http_requests_total"
-_STARTED, _FILES = "process_start_time_seconds", "process_open_fds"
+_STARTED, _FILES, _FINISHED = "process_start_time_seconds", "process_open_fds", "vllm:request_success_total"
+_READ = *_QUEUES, *_ACTIVITY, _CACHE, _SLEEP, _ANSWERED, _STARTED, _FILES, _FINISHED
 
 _ASLEEP = "vLLM is paused or asleep"
 # `/v1/models` counts in vLLM's latency histogram, so where no route can change it, it is read only this seldom.
@@ -44,6 +45,7 @@ class _Reading(NamedTuple):
     requests: int | None = None
     activity: tuple[float, ...] = ()
     answered: float | None = None
+    aborted: float | None = None
     files: float | None = None
     """Each connection is an open file, so this rises with a request that no step has shown yet."""
 
@@ -54,6 +56,7 @@ class _Reading(NamedTuple):
             None if requests is None else int(requests),
             tuple(each.value for name in _ACTIVITY for each in metrics.series(name)),
             metrics.total(_ANSWERED, method="POST", status="2xx"),
+            metrics.total(_FINISHED, finished_reason="abort"),
             metrics.total(_FILES),
         )
 
@@ -77,14 +80,14 @@ class Vllm(Engine):
 
     async def check(self) -> str:
         """A sleep and a pause both need the development routes, so without these there is neither."""
-        sleeping = await self.client.offered("/is_sleeping")
+        sleeping = await self._ask_core("/is_sleeping")
         self._core_answers = sleeping is not None
         if sleeping is None:
             (await self.client.get("/health")).require_ok()
-        elif usable(sleeping.require_ok().json, _Answer).is_sleeping:
+        elif sleeping.is_sleeping:
             return _ASLEEP
-        paused = None if self._pause_is_sleep else await self.client.offered("/is_paused")
-        return _ASLEEP if paused and usable(paused.require_ok().json, _Answer).is_paused else ""
+        paused = None if self._pause_is_sleep else await self._ask_core("/is_paused")
+        return _ASLEEP if paused and paused.is_paused else ""
 
     async def describe(self) -> Facts:
         self._earlier, self._reading = self._reading, await self._read()
@@ -111,7 +114,9 @@ class Vllm(Engine):
         reading, now = self._reading, anyio.current_time()
         if self._gauge_says_asleep:
             return _ASLEEP
-        if reading.stepped_since(self._earlier) or (self._core_answers and not reading.requests):
+        # While it stops, it finishes the requests that it has, and aborts all new ones.
+        in_doubt = not self._core_answers and (in_doubt or reading.aborted != self._earlier.aborted)
+        if (reading.stepped_since(self._earlier) and not in_doubt) or (self._core_answers and not reading.requests):
             self._proved_at = now
             return ""
         overdue = now - self._proved_at > self.client.patience
@@ -161,11 +166,16 @@ class Vllm(Engine):
         awake = self._metrics.series(_SLEEP, sleep_state="awake")
         return not self._core_answers and not all(each.value for each in awake)
 
+    async def _ask_core(self, path: str) -> _Answer | None:
+        """None if the route is missing, or a proxy keeps it from us."""
+        reply = await self.client.offered(path)
+        return usable(reply.require_ok().json, _Answer) if reply and reply.status not in (401, 403) else None
+
     def _may_have_request(self, reading: _Reading) -> bool:
         return reading.files is None or reading.files > min(self._recent_files, default=0)
 
     async def _read(self) -> _Reading:
-        metrics = await self.client.metrics(*_QUEUES, *_ACTIVITY, _CACHE, _SLEEP, _ANSWERED, _STARTED, _FILES)
+        metrics = await self.client.metrics(*_READ)
         self._metrics = metrics or self._metrics  # One failed scrape must not change the card.
         return _Reading.of(metrics) if metrics else _Reading()
 
