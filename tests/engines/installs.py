@@ -6,6 +6,7 @@ import re
 import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from rollbook.discovery.etcd.local import conda_program
 from tests.rig.programs import BIN, CACHE, alone, conda
@@ -35,7 +36,8 @@ def python_of(version):
 
 def install_all(versions=VERSIONS):
     with alone("engines"), ThreadPoolExecutor(2) as threads:
-        list(threads.map(_install, versions))
+        python = conda_program("python=3.11", "python3.11", print)
+        list(threads.map(partial(_install, python), versions))
         if not (ADAPTER / "adapter_config.json").exists():
             quiet = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
             subprocess.run([python_of(versions[0]), "-c", _DOWNLOAD, MODEL], check=True, env=os.environ | quiet)
@@ -44,12 +46,12 @@ def install_all(versions=VERSIONS):
         conda(program)
 
 
-def _install(version):
+def _install(python, version):
     home, (engine, _, number) = CACHE / version, version.partition("-")
     if (home / "ready").exists():
         return
     print(f"installing {version} into {home}", flush=True)
-    subprocess.run([conda_program("python=3.11", "python3.11", print), "-m", "venv", "--clear", home], check=True)
+    subprocess.run([python, "-m", "venv", "--clear", home], check=True)
     # torch goes through pip, which can be set up to take a CPU build.
     pip = [python_of(version), "-m", "pip", "install", "-qq", "--no-compile", "--disable-pip-version-check"]
     subprocess.run([*pip, "torch==2.13.0"], check=True)
