@@ -48,6 +48,8 @@ async def test_vllms_card_follows_the_engine_and_is_written_only_on_change(clust
 async def test_an_idle_vllm_is_asked_little(etcd, fleet):
     async with Vllm(post_v1_load_lora_adapter=None).listening() as engine, sidecar(etcd, engine.url):
         await becomes(fleet, "ready")
+        engine.running = 1  # A connection that stays idle.
+        await asked_again(engine, "/metrics", 4)
         engine.asked.clear()
         await asked_again(engine, "/health", 10)
         assert (

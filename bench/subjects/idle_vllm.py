@@ -7,7 +7,7 @@ from tests.engines.servers import START_TIMEOUT, Vllm
 from tests.rig.cluster import Cluster
 from tests.rig.processes import Process, children, cpu_seconds, resident_mib, rollbook
 
-SECONDS = 60
+SECONDS = 68  # It holds one forward pass.
 
 
 def family_cpu(pid):
@@ -27,7 +27,7 @@ async def main():
     with Cluster() as cluster, Process(*engine.command, env=engine.env) as process:
         with rollbook("register", "--url", engine.url, etcd=cluster.endpoints) as sidecar:
             await sidecar.says("is ready", START_TIMEOUT)
-            await asyncio.sleep(5)
+            await asyncio.sleep(12)
             (probed, lines), memory = await idle(process), resident_mib(sidecar.pid)
         alone, _ = await idle(process)
     print(json.dumps({"probed": probed, "alone": alone, "lines": lines, "memory": memory}))

@@ -28,6 +28,8 @@ _READ = *_QUEUES, *_ACTIVITY, _CACHE, _SLEEP, _ANSWERED, _STARTED, _FILES, _FINI
 _ASLEEP = "vLLM is paused or asleep"
 # `/v1/models` counts in vLLM's latency histogram, so where no route can change it, it is read only this seldom.
 _ROWS_EVERY = 30
+# With no sign of a request, a hang harms nobody, and a forward pass is asked for only this seldom.
+_IDLE_PATIENCES = 4
 # A count that no step has set for this many seconds may be left over from aborted requests.
 _COUNT_KEEPS = 1.0
 
@@ -71,6 +73,7 @@ class Vllm(Engine):
         self._earlier = self._reading = self._counted = _Reading()
         self._counted_at = self._proved_at = 0.0
         self._recent_files = deque[float](maxlen=15)
+        self._files_at_proof: float | None = None
         self._descriptions = 0
         self._model_type: str | None = None
         self._loads_adapters: bool | None = None
@@ -117,9 +120,9 @@ class Vllm(Engine):
         # While it stops, it finishes the requests that it has, and aborts all new ones.
         in_doubt = not self._core_answers and (in_doubt or reading.aborted != self._earlier.aborted)
         if (reading.stepped_since(self._earlier) and not in_doubt) or (self._core_answers and not reading.requests):
-            self._proved_at = now
+            self._proved_at, self._files_at_proof = now, None
             return ""
-        overdue = now - self._proved_at > self.client.patience
+        overdue = now - self._proved_at > _IDLE_PATIENCES * self.client.patience
         if not (in_doubt or overdue or reading.requests or self._may_have_request(reading)):
             return ""
 
@@ -139,7 +142,10 @@ class Vllm(Engine):
         asleep = await self.either(answer, look)
         if not self._has_health_generate or reading.requests:
             self._reading = await self._read()  # So that our own step is not taken for another's.
-        self._proved_at = anyio.current_time()
+        if reading.activity and reading.files is not None and reading.files == self._files_at_proof:
+            self._recent_files.clear()  # Open through two proofs, and with no step, those connections are idle.
+            self._recent_files.append(reading.files)
+        self._proved_at, self._files_at_proof = anyio.current_time(), reading.files
         return asleep
 
     async def in_flight(self, was_idle: bool) -> int | None:
