@@ -161,7 +161,7 @@ async def test_operator_commands(cluster, etcd):
     assert "is the worker" in (await ok("taint", "add", "1", "x", "--scope", "prod", status=2)).err
     assert "own taint" in (await ok("taint", "remove", "1", "own", status=2)).err
     assert [each["taints"] for each in (await ok("ls", "--json")).json["workers"]] == [["b", "own"], ["c", "own"]]
-    assert "doesn't report" in (await ok("drain", "1", "--reason", "fan", status=5)).out
+    assert "it may still be busy" in (await ok("drain", "1", "--reason", "fan", status=5)).out
     assert "fan" in (await ok("marks", "ls")).out
     await ok("uncordon", "1")
     await ok("marks", "clear", "--scope", "prod")

@@ -4,7 +4,6 @@ from functools import partial
 import pytest
 
 from rollbook.discovery import InvalidInput, Membership, UnknownWorker
-from rollbook.discovery._support.tasks import task_group
 from rollbook.discovery.etcd import ops
 from rollbook.discovery.etcd.ops import Span
 from rollbook.watchers import Selector, WouldEmpty, clear_marks, cordon, drain, taint, uncordon, watch
@@ -111,18 +110,6 @@ async def test_a_mark_that_cannot_be_read_is_not_overwritten(etcd):
         await taint(etcd, "1", add={"a"})
     await clear_marks(etcd, "1")
     assert await stored(etcd) == worker(1)
-
-
-async def test_drain_waits_until_the_worker_is_idle(etcd):
-    seen = []
-    async with registered(etcd) as me, task_group() as tasks:
-        await me.update(counts_requests=True)
-        tasks.start_soon(lambda: drain(etcd, me.id, force=True, progress=lambda now: seen.append(now[1:])))
-        await eventually(lambda: seen)
-        for count in (2, 0):
-            await me.update(in_flight=count)
-            await eventually(lambda count=count: seen[-1][1] == count)
-    assert seen == [("busy", None), ("busy", 2), ("idle", 0)]
 
 
 async def test_an_instance_with_no_card_returns_from_its_cordon(etcd):

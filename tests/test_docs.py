@@ -82,8 +82,9 @@ def test_links(page):
 EXPORTS = {
     "discovery": "AccessDenied Closed Credentials Etcd EtcdError InvalidInput Membership ModelCard Parallel"
     " Registration RollbookError RuntimeConfig Superseded UnknownWorker Unreachable connect register",
-    "watchers": "Changes Exclusion Group Manifest Relay Selector Snapshot Watch Worker WouldEmpty alarms clear_marks"
-    " connect_relay cordon drain find prune_marks set_weight taint uncordon watch",
+    "watchers": "Announcement Changes Exclusion Group Manifest Relay Selector Snapshot Unproved Watch Worker"
+    " WouldEmpty alarms announce clear_marks connect_relay cordon drain find frontends prune_marks restart"
+    " set_weight taint uncordon watch",
     "watchers.sync": "Connection Registration Watch connect connect_relay register watch",
     "watchers.routing": "BroadcastResult HttpError Model NoMatch Outcome Pool QueueFull Selector Ticket UnknownModel"
     " WorkerLost broadcast http_request model_names models pool prompt_prefix select shares",

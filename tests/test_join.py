@@ -199,7 +199,7 @@ def test_a_helper_instance_is_not_a_fault():
 
 def test_a_mark_cordons_and_taints_whatever_the_other_records_say():
     assert joined(worker(1, taints=["a"]) | mark(1, taints=["b"])).workers[name(1)].taints == {"a", "b"}
-    assert joined(worker(1) | mark(1, cordoned=True, reason="fan")).excluded[name(1)].reason == "fan"
+    assert joined(worker(1) | mark(1, cordoned=True, reason="fan")).excluded[name(1)].reason.startswith("fan")
 
 
 @st.composite

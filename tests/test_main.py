@@ -10,7 +10,7 @@ from tests.rig.processes import run
 
 
 async def test_a_command_runs_after_two_dashes_and_nothing_else_passes_for_one(cluster):
-    assert "Usage" not in (await run("--", "wait", "--timeout", "0.01", etcd=cluster.endpoints, status=1)).err
+    assert "0 routable" in (await run("--", "wait", "--min", "0", etcd=cluster.endpoints)).out
     for arguments in (["--"], ["--", "--", "wait"], ["-", "wait"], ["--", "", "wait"]):
         await run(*arguments, etcd=cluster.endpoints, status=2)
 

@@ -54,7 +54,7 @@ async def test_a_thousand_models_are_stored_at_one_revision_and_reach_every_scop
         seen = record(fleet)
         await apply(etcd, declared(tmp_path, text))
         await until(fleet, lambda s: len(s.manifests) == 1000)
-        assert len(seen) == 1 and not other.current.manifests
+        assert {len(each.manifests) for each in seen} <= {0, 1000} and not other.current.manifests
         assert models(fleet.current) == []  # Their workers may only be out of this view's sight.
 
 

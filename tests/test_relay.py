@@ -99,18 +99,18 @@ async def test_behind_a_balancer_a_client_does_not_linger_with_each_stale_relay(
 
 
 async def test_a_relay_proves_that_it_has_a_revision_that_no_event_showed_it(cluster, etcd, relays):
-    revision = await write(etcd, {b"elsewhere": b"1"})
+    written = await write(etcd, {b"elsewhere": b"1"})
     relays[0].front.cut()
     async with served(cluster.endpoints) as younger:
         with Wire(younger.grpc) as wire:
             async with connect_relay(f"{wire.address},{relays[0].front.address}", timing=QUICK) as relay:
                 async with watch(relay) as fleet:
-                    seen = record(fleet)
+                    seen, revision = record(fleet), fleet.current.revision
                     wire.cut()
                     relays[0].front.mend()
                     await eventually(lambda: len(seen) == 2)
                     assert [(each.status, each.revision) for each in seen] == [("stale", revision), ("live", revision)]
-                    assert fleet.applied_revision == revision
+                    assert fleet.applied_revision >= revision >= written
 
 
 @pytest.mark.parametrize("where", [Selector(), Selector(model="llama")], ids=["all", "narrowed"])
@@ -129,13 +129,13 @@ async def test_a_relay_that_began_after_a_wipe_is_believed_and_the_workers_are_k
                 held = await until(fleet, lambda s: s.revision == 1)
                 assert held.status == "live" and [each.unconfirmed for each in held.workers.values()] == [True] * 2
                 await write(etcd, workers([1, 2]))
-                await live_with(fleet, 2)
+                last = await live_with(fleet, 2)
                 seen, tried = record(fleet), b.front.accepted
                 wire.retarget(b.front.address)  # It has a higher revision, of the old history.
                 wire.cut()
                 wire.mend()
                 await eventually(lambda: b.front.accepted > tried + 1)
-                assert [(each.status, each.revision) for each in seen] == [("stale", 2)]
+                assert [(each.status, each.revision) for each in seen] == [("stale", last.revision)]
 
 
 @pytest.mark.parametrize("balanced", [False, True], ids=["two addresses", "one balanced address"])

@@ -134,7 +134,7 @@ async def test_a_thousand_subscribers_share_one_watcher_and_one_encoding(cluster
         assert await client.code("Watch") is Code.RESOURCE_EXHAUSTED
         await write(etcd, worker(1))
         assert {(await stream.read()).workers[0].id for stream in streams} == {"1"}
-        assert (cluster.watchers(), len(encoded)) == (1, 1)
+        assert (cluster.watchers(), len(encoded)) == (2, 1)  # The second is on the server's own record.
         streams[0].cancel()
 
         async def has_room():

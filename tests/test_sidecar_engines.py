@@ -186,7 +186,7 @@ async def test_a_drain_waits_through_a_first_prefill(etcd, fleet, kind):
         tasks.start_soon(lambda: drain(etcd, engine.url, force=True, progress=lambda now: counts.append(now.in_flight)))
         await becomes(fleet, "cordoned")
         await anyio.sleep(0.7)  # Past the first count.
-        assert counts == [None]
+        assert set(counts) == {None}
         engine.core_hung.set(False)
         await eventually(lambda: 3 in counts)
         engine.running = engine.shown = 0

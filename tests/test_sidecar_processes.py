@@ -76,7 +76,7 @@ async def test_on_sigterm_it_withdraws_waits_stops_the_engine_and_revokes(cluste
         engine = children(process.pid)[0]
         process.signal(signal.SIGTERM)
         await becomes(clients.fleet, "draining")
-        await process.says("gets up to 30 s for its requests")
+        await process.says("gets up to 30 s for pool")
         gate.touch()
         assert (await request.result(), await process.exits()) == ("whole", 0)
         assert not is_alive(engine) and cluster.keys() == cluster.leases() == [] and "out of time" not in process.err

@@ -4,14 +4,16 @@ import asyncio
 import itertools
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Unpack
 
 import msgspec
 
+from rollbook.discovery._support.latest import Latest
 from rollbook.discovery._support.services import open_services
 from rollbook.discovery.errors import InvalidInput, UnknownWorker
 from rollbook.discovery.format.cards import ModelCard
+from rollbook.discovery.format.frontends import Frontend
 from rollbook.discovery.format.keys import Keyspace, Scope, check_model_name, check_namespace, manifest_name
 from rollbook.discovery.format.manifests import Declaration, Split
 from rollbook.discovery.format.notes import Claim, Notes
@@ -49,6 +51,7 @@ class MemoryFleet:
         self._outage = ""
         self._loops: list[asyncio.AbstractEventLoop] = []
         self.applied_revision, self.confirmed_at, self.lost = 0, time.time(), self._join.lost
+        self.roll_call = Latest(0)
         self._view = Publisher(self)
         self._write({})
 
@@ -127,6 +130,10 @@ class MemoryFleet:
                 yield view
         finally:
             self._loops.remove(loop)
+
+    def announcing(self, describe: Callable[[], Frontend], news: Latest[None]) -> AbstractAsyncContextManager[None]:
+        """No drain looks here."""
+        return nullcontext()
 
     def _worker(self, name: str) -> Desired:
         if name not in self._workers:

@@ -27,6 +27,12 @@ class Timing:
     """For a silent source, before a watch starts from the disk cache."""
     cache_pause: float = 1.0
     """The least time between two writes of that cache."""
+    blind_wait: float = 7.5
+    """In place of the frontends' reports. A default Traefik polls every 5 s, and may put a change off for 2."""
+    second_poll: float = 15.0
+    """One that has asked for a routing feed, and doesn't ask again within this time, is no proxy."""
+    settle: float = 0.5
+    """For a router that doesn't report, to apply what it was sent."""
 
     @property
     def longest_silence(self) -> float:

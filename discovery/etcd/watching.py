@@ -21,7 +21,7 @@ from .ops import Span
 
 
 async def follow(
-    link: Link, span: Span, started: Callable[[], None], deliver: Callable[[Sequence[pb.Event]], None]
+    link: Link, span: Span, started: Callable[[], object], deliver: Callable[[Sequence[pb.Event]], None]
 ) -> None:
     """Hand over the span's events, whole revisions at a time and in order, until an error."""
     with link.stream("Watch/Watch", pb.WatchReply) as stream:

@@ -29,7 +29,7 @@ def with_holds(mark: Mark, holds: Mapping[str, Hold]) -> Mark:
     if holds == holds_of(mark):
         return mark
     if not holds:
-        return replace(mark, cordoned=False, reason="", since=0, holds=NOTHING, drain_since=0, restart="")
+        return replace(mark, cordoned=False, reason="", since=0, holds=NOTHING, drain_since=0, recount=0, restart="")
     oldest_first = sorted(holds.values(), key=lambda hold: hold.since)
     reason = _joined(*(hold.reason for hold in oldest_first))
     return replace(mark, cordoned=True, reason=reason, since=oldest_first[0].since, holds=dict(holds))

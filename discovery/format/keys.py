@@ -88,7 +88,7 @@ class Keyspace:
     def everything(self) -> tuple[bytes, bytes]:
         return self.prefix + b"v1/instances/", self.prefix + b"v1/mdc0"
 
-    def span(self, kind: Kind | Literal["manifests"], scope: Scope) -> tuple[bytes, bytes]:
+    def span(self, kind: Kind | Literal["manifests", "frontends"], scope: Scope) -> tuple[bytes, bytes]:
         stem = self.prefix + "/".join(("v1", kind, *scope)).encode()
         return stem + b"/", stem + b"0"  # "0" follows "/".
 
@@ -105,6 +105,10 @@ class Keyspace:
 
     def manifest_key(self, namespace: str, model: str) -> bytes:
         return self.manifests(namespace)[0] + model.encode()
+
+    def frontend_key(self, scope: Scope, id: str) -> bytes:
+        """Outside `everything`, so that no frontend hears another."""
+        return self.span("frontends", scope[:1] or ("*",))[0] + id.encode()
 
     def parse_manifest(self, key: bytes) -> tuple[str, str] | None:
         """The namespace and the model of a well-formed key."""

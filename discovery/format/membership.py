@@ -70,3 +70,7 @@ class Membership(Struct, frozen=True, omit_defaults=True):
     def expected(self) -> int:
         """How many members make the group whole."""
         return self.parallel.members if self.parallel else self.size or 0
+
+
+def group_name(worker_name: str, membership: Membership) -> str:
+    return f"{worker_name.rpartition('/')[0]}:{membership.name}"

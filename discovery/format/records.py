@@ -45,6 +45,10 @@ class Lifecycle(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
     counts_requests: bool = False
     """Whether `in_flight` will be reported while the worker is cordoned."""
     in_flight: U32 | None = None
+    counted_for: Time | None = None
+    """The `recount` of its mark that `in_flight` is newer than. None where the worker takes no such questions."""
+    restartable: bool = False
+    """Its sidecar launched the engine, and restarts it when the mark asks for that."""
     weight: Weight = 1.0
     finishing: bool = False
     """It has left service unplanned, and yet its engine may still finish the requests that it has."""
@@ -90,6 +94,8 @@ class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     holds: Mapping[str, Hold] = NOTHING
     drain_since: Time = 0
     """When the last drain began. A change asks every frontend to report."""
+    recount: Time = 0
+    """When a drain last saw every frontend let go. A change asks the worker to count afresh."""
     restart: str = ""
     """The incarnation that the worker's sidecar is asked to end."""
     rollout: str = ""

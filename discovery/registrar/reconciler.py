@@ -13,7 +13,7 @@ from .._support.telemetry import log, meter
 from ..errors import AccessDenied, EtcdError, InvalidInput, LeaseNotFound, NoSpace, RollbookError, TooLarge
 from ..etcd import Etcd, Link
 from ..etcd.leases import Lease, LeaseRenewer
-from ..format.records import Mark, is_dynamo
+from ..format.records import Mark, is_cordoned, is_dynamo
 from .desired import Desired, is_headless, takes_traffic
 from .mark_memory import MarkMemory
 from .ownership import Ownership
@@ -60,6 +60,8 @@ class Reconciler:
     def __init__(self, etcd: Etcd, renewer: LeaseRenewer, desired: Desired, ttl: int) -> None:
         self.desired = desired
         self.version = 1
+        self.count_stands = False
+        """The worker keeps `in_flight` current for as long as it stays cordoned, so each question is answered."""
         self.refusal: Refusal | None = None
         self.report = Latest(Report())
         self.worker_keys = WorkerKeys(keyspace(etcd), desired.name)
@@ -155,12 +157,14 @@ class Reconciler:
                 await self._contest(link)
             if self._lease is None:
                 self._lease = await self._renewer.grant(link, self._ttl, self._lose)
+            self._answer_recount()
             lease, desired = self._lease, self.desired
             claim = self._ownership.claim(lease.id)
             records = desired.records(keyspace(self._etcd), self._memory.mark, self._memory.notes(claim))
             try:
                 if await self._writer.write(link, records, lease.id, for_dynamo=is_dynamo(desired.lifecycle.url)):
                     self._accepted = desired
+                    self.count_stands &= is_cordoned(self._memory.mark)
                     self._ownership.stored(claim)
                     self._memory.acknowledged = self._memory.revision
                     return
@@ -172,6 +176,11 @@ class Reconciler:
                 await self._withdraw_by_deleting(link, lease)
                 raise
             outdated = True
+
+    def _answer_recount(self) -> None:
+        mark = self._memory.mark
+        if self.count_stands and mark and mark.recount != self.desired.lifecycle.counted_for:
+            self.desired = self.desired.with_lifecycle(counted_for=mark.recount)
 
     async def _contest(self, link: Link) -> None:
         lease = self._lease.id if self._lease else 0

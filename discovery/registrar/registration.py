@@ -47,6 +47,9 @@ class Update(TypedDict, total=False):
     group: Membership | None
     counts_requests: bool
     in_flight: int | None
+    counted_for: float
+    restartable: bool
+    topology: Mapping[str, str]
     finishing: bool
     caveats: tuple[str, ...]
     restarted: bool
@@ -67,6 +70,8 @@ class Options(TypedDict, total=False):
     labels: Mapping[str, str]
     weight: float
     group: Membership | None
+    topology: Mapping[str, str]
+    """Where it stands, for selectors, until it has a card that says so."""
 
 
 class Registration:
@@ -158,11 +163,17 @@ class Registration:
         group: Membership | UnsetType | None = UNSET,
         counts_requests: bool | UnsetType = UNSET,
         in_flight: int | UnsetType | None = UNSET,
+        counted_for: float | UnsetType = UNSET,
+        restartable: bool | UnsetType = UNSET,
         finishing: bool | UnsetType = UNSET,
         caveats: tuple[str, ...] | UnsetType = UNSET,
         restarted: bool = False,
     ) -> bool:
-        """Make several changes that readers see together. What is already so is not written."""
+        """Make several changes that readers see together. What is already so is not written.
+
+        While the worker is cordoned, give `in_flight` once and then at each change. Or else, if you only sample it,
+        give with it as `counted_for` the `mark.recount` that you saw before the sample.
+        """
         given = {
             "card": card,
             "taints": taints,
@@ -174,6 +185,8 @@ class Registration:
             "group": group,
             "counts_requests": counts_requests,
             "in_flight": in_flight,
+            "counted_for": counted_for,
+            "restartable": restartable,
             "finishing": finishing,
             "caveats": caveats,
             "restarted": restarted,
@@ -184,6 +197,8 @@ class Registration:
             raise self.error or Closed(f"{self.name} is no longer registered")
         before = self._reconciler.desired
         after = changed(before, changes)
+        if "in_flight" in changes:
+            self._reconciler.count_stands = "counted_for" not in changes
         version = self._reconciler.want(after)
         report = await self._reconciler.report.until(
             lambda report: report.attempted >= version or report.status == "closed"
@@ -227,7 +242,9 @@ def first_desired(endpoint: str, card: ModelCard | None, url: str, options: Opti
     group = options.get("group")
     hex_id = worker_id(options.get("id"), endpoint, url, *((group.name, group.rank) if group else ()))
     now = time.time()
-    lifecycle = Lifecycle(format=FORMAT, state="ready", since=round(now, 3), url=url, claimed=int(now * 1e6))
+    lifecycle = Lifecycle(
+        format=FORMAT, state="ready", since=round(now, 3), url=url, claimed=int(now * 1e6), counted_for=0
+    )
     changes: Update = {name: value for name, value in options.items() if name not in ("id", "ttl")}  # type: ignore[assignment]
     changes["restarted"] = True
     if card is not None:
@@ -251,6 +268,7 @@ async def register(
     labels: Mapping[str, str] = NOTHING,
     weight: float = 1,
     group: Membership | None = None,
+    topology: Mapping[str, str] = NOTHING,
 ) -> AsyncIterator[Registration]:
     """Register a worker on `namespace.component.endpoint` until the block ends.
 
@@ -259,6 +277,8 @@ async def register(
     """
     etcd.check()
     options = Options(id=id, adapters=adapters, state=state, reason=reason, labels=labels, weight=weight, group=group)
+    if topology:
+        options["topology"] = topology
     if taints is not None:  # Else the card's own count.
         options["taints"] = taints
     desired = first_desired(endpoint, card, url, options)

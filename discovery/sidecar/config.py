@@ -79,6 +79,16 @@ class WorkerSpec(Struct, frozen=True, kw_only=True):
         return self.model or self.card.get("display_name")
 
     @property
+    def topology(self) -> dict[str, str]:
+        domains: dict[str, str] = self.card.get("runtime_config", {}).get("topology_domains", {})
+        return domains
+
+    @property
+    def early_taints(self) -> set[str]:
+        """Those that are known before the engine has told its card."""
+        return {*self.taints, *self.card.get("runtime_config", {}).get("taints", ())}
+
+    @property
     def headless(self) -> bool:
         return bool(self.group and self.group.headless)
 
@@ -138,15 +148,14 @@ def broken_rules(spec: WorkerSpec) -> list[Mistake]:
 
 
 def _rules(spec: WorkerSpec) -> Iterator[tuple[str, Callable[[], object]]]:
-    domains = spec.card.get("runtime_config", {}).get("topology_domains", {})
     yield "url", lambda: _check_url(spec.url, needed=not spec.headless, may_be_unspecified=True)
     yield "advertise", lambda: _check_url(spec.advertise)
     yield "probe_url", lambda: _check_url(spec.probe_url, may_be_unspecified=True)
     yield "endpoint", lambda: parse_endpoint(spec.endpoint)
     yield "id", lambda: worker_id(spec.id)
     yield "card", lambda: WorkerSpec(card=spec.card).card_from({"display_name": "any"})
-    yield "taints", lambda: checked_taints(spec.taints, topology_taints(domains))
     yield "weight", lambda: checked_weight(spec.weight)
+    yield "taints", lambda: checked_taints(spec.taints, topology_taints(spec.topology))
     yield "probe", lambda: _check_probe(spec)
 
 

@@ -1,6 +1,8 @@
 """Keeps one worker's registration in step with what is known of its engine."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -39,14 +41,14 @@ class Listing:
         self.me = me
         self._spec, self._monitor, self._told = spec, monitor, told
         self._changed = Condition()
-        self._count = Count(None)
+        self._count, self._counted_for = Count(None), 0.0
         self._withheld = ""
         self._described: tuple[object, dict[str, Any], str] = (None, {}, "")
         self._sent: dict[str, Any] = {"restarts": monitor.seen.value.restarts}
         self._stored = Condition()
 
     async def run(self) -> None:
-        await gather([self._follow_monitor, self._keep_publishing, self._count_while_cordoned])
+        await gather([self._follow_monitor, self._keep_publishing, self._count_while_cordoned, self._hear_restarts])
 
     def withhold(self, reason: str) -> None:
         """Keep it from being routable, or with no reason stop doing so."""
@@ -96,10 +98,14 @@ class Listing:
             "finishing": seen.standing.finishing_since is not None or (state == "unhealthy" and bool(refusal)),
             "counts_requests": seen.facts.counts_requests and self._count.countable,
             "in_flight": self._count.requests,
+            "counted_for": self._counted_for,
+            "restartable": bool(self._spec.command),
             "restarts": seen.restarts,
         }
         changes = {name: value for name, value in wanted.items() if name not in self._sent or self._sent[name] != value}
-        return changes | ({"state": state, "reason": reason} if changes.keys() & {"state", "reason"} else {})
+        for pair in ("state", "reason"), ("in_flight", "counted_for"):
+            changes |= {name: wanted[name] for name in pair if changes.keys() & pair}
+        return changes
 
     def _description(self) -> tuple[dict[str, Any], str]:
         """The card, adapters and caveats; or else why the worker can't have them."""
@@ -124,6 +130,12 @@ class Listing:
         card = _usable_card(self._spec, told)
         return {"caveats": tuple(caveats)} | ({"card": card, "adapters": fit} if card else {})
 
+    async def _hear_restarts(self) -> None:
+        while True:
+            await self.me.wait_for(_is_asked_to_restart)
+            self._monitor.restart_wanted.set(True)
+            await self._stored.until(lambda: not _is_asked_to_restart(self.me))
+
     async def _count_while_cordoned(self) -> None:
         while True:
             await self.me.wait_for(is_cordoned)
@@ -131,22 +143,38 @@ class Listing:
             async with background() as tasks:
                 tasks.start_soon(self._keep_counting)
                 await self.me.wait_for(lambda me: not is_cordoned(me))
-            self._set_count(Count(None))
+            self._set_count(Count(None), 0)
 
     async def _keep_counting(self) -> None:
-        await anyio.sleep(SETTLE)
+        """A drain's question starts a count at once. It answers only the question that was known before it began."""
+        question, pause = 0.0, SETTLE
         while True:
+            with suppress(TimeoutError):
+                await self.me.wait_for(partial(_has_other_question, question), pause)
+            question = _question_of(self.me)
             if self._monitor.seen.value.facts.counts_requests:
-                was_idle, count = self._count.requests == 0, Count(None)
+                was_idle, count = self._count.requests == 0 and question == self._counted_for, Count(None)
                 with anyio.move_on_after(_RECOUNT_TIME if was_idle else None):
                     count = await self._monitor.count(was_idle)
-                self._set_count(count)
+                self._set_count(count, question)
             resting = self._count.requests == 0 or not self._count.countable
-            await anyio.sleep(self._spec.probe_interval if resting else _WHILE_BUSY)
+            pause = self._spec.probe_interval if resting else _WHILE_BUSY
 
-    def _set_count(self, count: Count) -> None:
-        self._count = count
+    def _set_count(self, count: Count, question: float) -> None:
+        self._count, self._counted_for = count, question
         self._changed.notify()
+
+
+def _is_asked_to_restart(me: Registration) -> bool:
+    return bool(me.mark and me.mark.cordoned and me.mark.restart == me.lifecycle.incarnation)
+
+
+def _question_of(me: Registration) -> float:
+    return me.mark.recount if me.mark else 0
+
+
+def _has_other_question(known: float, me: Registration) -> bool:
+    return _question_of(me) != known
 
 
 def _usable_card(spec: WorkerSpec, told: Fields) -> ModelCard | None:

@@ -83,18 +83,20 @@ class Listings:
     async def _keep_listed(
         self, model: str | None, id: str, cordoned: list[Registration] | None = None, *, task_status: TaskStatus[None]
     ) -> None:
-        spec, standing = self._spec, self._monitor.standing
+        spec, standing, card = self._spec, self._monitor.standing, self._spec.card_from({})
         async with (
             register(
                 self._etcd,
                 spec.endpoint,
-                spec.card_from({}),
+                card,
                 url=self._url,
                 id=id or spec.id,
                 ttl=spec.ttl,
                 labels=spec.labels,
                 weight=spec.weight,
                 group=spec.group,
+                taints=None if card else spec.early_taints,
+                topology={} if card else spec.topology,
                 state="starting" if model else standing.state,
                 reason="" if model else standing.reason,
             ) as me,

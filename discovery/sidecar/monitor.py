@@ -44,6 +44,8 @@ class Monitor:
     def __init__(self, spec: WorkerSpec, url: str, probe: Probe) -> None:
         unprobed = spec.probe_kind == "none" and not spec.command
         self.seen = Latest(Observation(Standing("ready", "") if unprobed else Standing(exited=bool(spec.command))))
+        self.restart_wanted = Latest(False)
+        """Set by any of the engine's workers, and reset by whoever launches it."""
         self._spec, self._url, self._probe = spec, url, probe
         self._local = LocalEngine(*socket_address(url)) if url.startswith("http") else None
         self._deaths = 0

@@ -18,6 +18,7 @@ from .child import Child, check_command, launch
 from .config import WorkerSpec
 from .engines.client import socket_address
 from .exit_detector import PAUSE
+from .leaving import drain_own
 from .lifecycle import FORGIVEN_AFTER, LONGEST_PROBATION
 from .listing import SETTLE
 from .listings import Listings
@@ -66,7 +67,7 @@ class _Sidecar:
         self.status = 0
         self.error: RollbookError | None = None
         self.owns_port = False
-        self._spec, self._url, self._stops, self._engines = spec, url, stops, engines
+        self._etcd, self._spec, self._url, self._stops, self._engines = etcd, spec, url, stops, engines
         self._monitor = Monitor(spec, url, probe)
         self._listings = Listings(etcd, spec, _root_of(spec.advertise) or url, self._monitor)
         self._label = host_and_port(*socket_address(url)) if url else f"rank {spec.group and spec.group.rank}"
@@ -117,7 +118,9 @@ class _Sidecar:
                     self._give_up(error)
                 else:
                     log.warning("%s can't be launched: %s", self._label, error)
-            if self._engines == 1:
+            if self._monitor.restart_wanted.value and not self.error:
+                self.status = 0
+            elif self._engines == 1:
                 self._give_up()
             elif not self._stops.value:
                 self.status = 0
@@ -126,6 +129,7 @@ class _Sidecar:
                 await self._unless_stopped(backoff.pause, at=1)
 
     async def _launch_once(self) -> None:
+        self._monitor.restart_wanted.set(False)
         if self.owns_port:
             await self.check_port()
         async with launch(self._spec, f"[{self._label}] " if self._engines > 1 else "") as child:
@@ -139,14 +143,30 @@ class _Sidecar:
             await child.wait()
             tasks.cancel_scope.cancel()
 
+        async def notice_restart() -> None:
+            await self._monitor.restart_wanted.until(bool)
+            if self._may_be_busy:
+                await self._drain()
+            if not self._stops.value:
+                log.info("%s is restarted, as its mark asks", self._label)
+                tasks.cancel_scope.cancel()
+
         async with background() as tasks:
             if child:
                 tasks.start_soon(notice_exit, child)
+                tasks.start_soon(notice_restart)
             await self._stops.until(bool)
-            standing = self._monitor.standing
+            was_serving = self._may_be_busy
             self._monitor.observe("stop", "the sidecar is stopping", may_finish=True)
-            if standing.may_have_requests or standing.state == "unhealthy":
+            if was_serving:
                 await self._unless_stopped(self._drain, at=2)
+
+    @property
+    def _may_be_busy(self) -> bool:
+        return self._monitor.standing.may_have_requests or self._monitor.standing.state == "unhealthy"
+
+    async def _drain(self) -> None:
+        await drain_own(self._etcd, self._spec, self._listings, self._monitor, self._label)
 
     async def _unless_stopped(self, work: Callable[[], Awaitable[None]], at: int) -> None:
         async def interrupt() -> None:
@@ -156,24 +176,6 @@ class _Sidecar:
         async with background() as tasks:
             tasks.start_soon(interrupt)
             await work()
-
-    async def _drain(self) -> None:
-        """With no evidence at all, an engine that is about to be stopped gets the whole time."""
-        spec, told = self._spec, False
-        with anyio.move_on_after(spec.finishing_time):
-            await anyio.sleep(SETTLE)
-            while (count := await self._monitor.count()).requests != 0:
-                if not count.countable and not spec.command and spec.drain_timeout is None:
-                    return  # The engine runs on, and so do its requests.
-                if not told:
-                    what = "requests that can't be counted" if count.requests is None else "its requests"
-                    log.info(
-                        "%s gets up to %g s for %s; a second signal ends that", self._label, spec.finishing_time, what
-                    )
-                    told = True
-                await anyio.sleep(0.1)
-            return
-        log.warning("the drain of %s ran out of time, and requests may still be in flight", self._label)
 
     async def _refuse_loopback_only(self) -> None:
         """An engine that answers here, and not at the host's own address, can serve nobody else."""

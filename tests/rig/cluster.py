@@ -197,10 +197,18 @@ class Cluster:
         self.ctl("compact", str(self.revision()), "--physical")
 
     def keys(self, prefix="v1/"):
-        return self.ctl("get", prefix, "--prefix", "--keys-only").split()
+        """Those of frontends only if the prefix asks for them."""
+        found = self.ctl("get", prefix, "--prefix", "--keys-only").split()
+        return [key for key in found if "frontends" in prefix or not key.startswith("v1/frontends/")]
 
     def leases(self):
-        return self.ctl("lease", "list").splitlines()[1:]
+        """Without those of frontends."""
+        listed, others = self.ctl("lease", "list").splitlines()[1:], self.frontend_leases()
+        return [each for each in listed if each not in others]
+
+    def frontend_leases(self):
+        records = json.loads(self.ctl("get", "--prefix", "v1/frontends/", "-w", "json")).get("kvs", ())
+        return [f"{each['lease']:016x}" for each in records]
 
     def watchers(self):
         return sum(member.metric("etcd_debugging_mvcc_watcher_total") for member in self.members)

@@ -1,9 +1,10 @@
 """Records written by hand in Dynamo's format, and a join from scratch to compare views with."""
 
 import json
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 from rollbook.discovery import ModelCard, register
+from rollbook.discovery._support.latest import Latest
 from rollbook.discovery._support.services import open_services
 from rollbook.discovery.etcd import ops
 from rollbook.discovery.etcd.ops import Span
@@ -108,7 +109,7 @@ class Offline:
 
     def __init__(self, records=None):
         self.join, self.view, self.applied_revision = Join(Keyspace()), Publisher(self), 0
-        self.lost = self.join.lost
+        self.lost, self.roll_call = self.join.lost, Latest(0)
         self.write(records or {})
 
     def write(self, records):
@@ -119,6 +120,9 @@ class Offline:
         self.applied_revision += 1
         self.view.publish(self.applied_revision)
         return self.view.current
+
+    def announcing(self, describe, news):
+        return nullcontext()
 
     def check(self):
         pass

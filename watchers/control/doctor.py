@@ -1,6 +1,7 @@
 """Checks an etcd cluster and the records in it. Each finding says what to do."""
 
 import re
+import shlex
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
@@ -182,6 +183,7 @@ async def _inspect(link: Link, keys: Keyspace, answering: int) -> AsyncIterator[
     revision = await link.revision(readable.start)
     await link.range(Span(*keys.everything), limit=1, keys_only=True)
     yield Finding("ok", "credentials", "the records can be read")
+    yield await _frontend_access(link, keys)
     for what, check in (("members", partial(_quorum, link, answering)), ("alarms", partial(_alarms, link))):
         try:
             yield await check()
@@ -190,6 +192,18 @@ async def _inspect(link: Link, keys: Keyspace, answering: int) -> AsyncIterator[
     yield await _compaction(link, readable, revision)
     for finding in await _records(link, keys):
         yield finding
+
+
+async def _frontend_access(link: Link, keys: Keyspace) -> Finding:
+    span = Span(*keys.span("frontends", ()))
+    try:
+        await link.range(span, limit=1, keys_only=True)
+        await link.check_writable(span.start)
+    except Forbidden:
+        grant = f"etcdctl role grant-permission ROLE --prefix=true readwrite {shlex.quote(span.start.decode())}"
+        message = "this role can't announce a frontend, or can't see them, so drains have no proof"
+        return Finding("warning", "frontends", message, f"run `{grant}`; `read` will do for a worker or an operator")
+    return Finding("ok", "frontends", "frontends can be announced and seen")
 
 
 async def _quorum(link: Link, answering: int) -> Finding:

@@ -1,25 +1,34 @@
-"""Cordoning workers, and waiting until they are idle."""
+"""Cordoning workers, and proving that they are idle."""
 
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+import operator
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 
-from rollbook.discovery.errors import Closed, RollbookError
+import anyio
+from msgspec.structs import replace
+
+from rollbook.discovery.errors import RollbookError
 from rollbook.discovery.etcd import Etcd
-from rollbook.discovery.format.records import is_cordoned
+from rollbook.discovery.format.holds import without_holds
+from rollbook.discovery.format.records import Mark
+from rollbook.discovery.frontends.drain_rule import Draining
+from rollbook.discovery.registrar.marks import Edit, edit_mark
 
-from ..fleet.entries import Exclusion, Verdict, failure_of
 from ..fleet.selector import ANY, Selector
 from ..fleet.snapshot import Snapshot
 from ..watching import watch
-from .actions import cordon
-from .target import Target, list_scope
+from .budgets import WouldEmpty
+from .holding import Held, hold_out, placing
+from .proof import engines_of, prove_idle
+from .target import ActionResult, Target, for_each, require
 
+Progress = Callable[[Draining], None]
 
-class Draining(NamedTuple):
-    worker: str
-    phase: Literal["busy", "idle", "unknown"]
-    """`unknown`: the worker is cordoned, but doesn't report its requests."""
-    in_flight: int | None = None
+# In case the drain is killed before it can lift them.
+_MATES_HOLD_LASTS = 3600.0
 
 
 async def drain(
@@ -28,61 +37,95 @@ async def drain(
     *,
     reason: str = "",
     force: bool = False,
+    wait: bool = False,
     hold: str | None = None,
     duration: float | None = None,
     by: str | None = None,
-    progress: Callable[[Draining], None] = lambda _: None,
+    progress: Progress = lambda _: None,
     scope: str | None = None,
     where: Selector = ANY,
     dry_run: bool = False,
 ) -> list[Draining]:
-    """Cordon, then wait until no worker is known to be busy. If cancelled, they stay cordoned."""
-    outcomes = await cordon(
-        etcd,
-        worker,
-        reason=reason,
-        force=force,
-        hold=hold,
-        duration=duration,
-        by=by,
-        scope=scope,
-        where=where,
-        dry_run=dry_run,
-    )
-    if failed := next((outcome for outcome in outcomes if outcome.error), None):
+    """Cordon, then wait until each worker is proved idle, or never can be. If cancelled, they stay cordoned.
+
+    With `wait`, it waits until the budgets allow the cordon, and doesn't raise `WouldEmpty`.
+    """
+    require(bool, "True or False", wait=wait)
+    target = Target(worker, scope, where)
+    place, name = placing(target, hold, reason, duration, by), target.hold_name(hold)
+    async with _holding_mates(etcd, target, by) as mates:
+
+        def plan(listed: Snapshot, chosen: list[str]) -> dict[str, Edit]:
+            if dry_run:
+                return dict.fromkeys(chosen, place)
+            return mates.plan(listed, chosen) | dict.fromkeys(chosen, calling_the_roll(place))
+
+        async def cordon() -> Held:
+            return await hold_out(etcd, target, plan, force=force, dry_run=dry_run)
+
+        held = await (_when_allowed(etcd, target, cordon, progress) if wait and not dry_run else cordon())
+        require_held(held)
+        chosen = [each.worker for each in held.results if not each.unsure and each.worker not in mates.names]
+        drained = [
+            Draining(each.worker, "unknown", note=each.note, is_cordoned=False) for each in held.results if each.unsure
+        ]
+        drained += [Draining(each, "unknown") for each in chosen if dry_run]
+        for each in drained:
+            progress(each)
+        return sorted(drained + ([] if dry_run else await prove_idle(etcd, held, chosen, name, progress)))
+
+
+def calling_the_roll(place: Edit) -> Edit:
+    """The mark then changes even if the hold was there, so that every frontend reports."""
+
+    def edit(mark: Mark) -> Mark:
+        return replace(place(mark), drain_since=max(round(time.time(), 3), mark.drain_since + 0.001))
+
+    return edit
+
+
+def require_held(held: Held) -> None:
+    if failed := next((each for each in held.results if each.error), None):
         raise RollbookError(f"{failed.worker} could not be cordoned: {failed.error}")
-    if dry_run:
-        planned = [Draining(outcome.worker, "unknown") for outcome in outcomes]
-        for draining in planned:
-            progress(draining)
-        return planned
-    known: dict[str, Draining] = {}
-
-    def finished(snapshot: Snapshot) -> bool:
-        for name, *_ in outcomes:
-            if (now := _draining(name, snapshot.get(name))) != known.get(name):
-                known[name] = now
-                progress(now)
-        return all(each.phase != "busy" for each in known.values())
-
-    namespace = Target(worker, scope, where).namespace
-    if not finished(cordoned := await list_scope(etcd, namespace)):
-        async with watch(etcd, namespace) as fleet:
-            caught_up = False  # A shared watch may not have seen the cordon yet.
-            async for snapshot in fleet:
-                caught_up = caught_up or snapshot.revision > cordoned.revision or snapshot.status != "live"
-                if caught_up and snapshot.status == "live" and finished(snapshot):
-                    break
-            else:
-                raise Closed("the connection closed during the drain")
-    return sorted(known.values())
 
 
-def _draining(name: str, verdict: Verdict | None) -> Draining:
-    if verdict is None or (isinstance(verdict, Exclusion) and verdict.state == "gone" and failure_of(verdict)):
-        return Draining(name, "idle", 0)
-    if not is_cordoned(verdict.mark):
-        raise RollbookError(f"{name} was uncordoned while it drained")
-    if not (verdict.lifecycle and verdict.lifecycle.counts_requests):
-        return Draining(name, "unknown")
-    return Draining(name, "idle" if verdict.lifecycle.in_flight == 0 else "busy", verdict.lifecycle.in_flight)
+async def _when_allowed(etcd: Etcd, target: Target, cordon: Callable[[], Awaitable[Held]], progress: Progress) -> Held:
+    told = ""
+    async with watch(etcd, target.namespace) as fleet:
+        while True:
+            seen = fleet.current
+            try:
+                return await cordon()
+            except WouldEmpty as refusal:
+                if told != (told := str(refusal)):
+                    progress(Draining(str(target), "busy", waiting_for=(f"the budget: {refusal}",), is_cordoned=False))
+            await fleet.wait_for(partial(operator.is_not, seen))
+            await anyio.sleep(etcd.timing.longest_backoff / 4)  # Each try lists the namespace.
+
+
+class _Mates:
+    """The other members of a drained worker's group. Their engines have its requests, and count only under a hold."""
+
+    def __init__(self, target: Target, by: str | None) -> None:
+        self.hold = f"drain:{secrets.token_hex(3)}"
+        self.names: set[str] = set()
+        self._place = calling_the_roll(placing(target, self.hold, "its group is being drained", _MATES_HOLD_LASTS, by))
+
+    def plan(self, listed: Snapshot, chosen: Iterable[str]) -> dict[str, Edit]:
+        self.names = {engine for name in chosen for engine in engines_of(listed, name)}.difference(chosen)
+        return dict.fromkeys(self.names, self._place)
+
+
+@asynccontextmanager
+async def _holding_mates(etcd: Etcd, target: Target, by: str | None) -> AsyncIterator[_Mates]:
+    mates = _Mates(target, by)
+
+    async def lift(name: str) -> ActionResult:
+        return ActionResult(name, (await edit_mark(etcd, name, partial(without_holds, names=[mates.hold]))).changed)
+
+    try:
+        yield mates
+    finally:
+        if mates.names:
+            with anyio.move_on_after(etcd.timing.call_timeout, shield=True), suppress(RollbookError):
+                await for_each(mates.names, lift)

@@ -45,6 +45,8 @@ class Held(NamedTuple):
     listed: Snapshot
     revision: int
     """Every mark was stored by this one."""
+    revisions: dict[str, int]
+    """Of each mark that was changed."""
 
 
 def placing(target: Target, hold: str | None, reason: str, duration: float | None, by: str | None) -> Edit:
@@ -83,13 +85,19 @@ async def hold_out(etcd: Etcd, target: Target, plan: Plan, *, force: bool, dry_r
             edited = await edit_mark(etcd, name, lambda mark: mark, dry_run=dry_run)
             return ActionResult(name, name in writer.changed or edited.changed)
 
-        return Held(await for_each(writer.edits, finish, target, writer.choice.unsure), writer.listed, revision)
+        return Held(
+            await for_each(writer.edits, finish, target, writer.choice.unsure),
+            writer.listed,
+            revision,
+            writer.revisions,
+        )
 
 
 class _MarkWriter:
     def __init__(self, keys: Keyspace, target: Target, plan: Plan, force: bool) -> None:
         self._keys, self._target, self._plan, self._force = keys, target, plan, force
         self.changed: set[str] = set()
+        self.revisions: dict[str, int] = {}
         self._stored_some = False
         self._leaving: list[str] = []
         self._unanswered = b""
@@ -104,9 +112,11 @@ class _MarkWriter:
         while True:
             writes = await self._prepare(link)
             revision = self.listed.revision
-            for batch in () if dry_run else ops.batches(writes, ops.MAX_BATCH_BYTES):
+            names = iter(writes)
+            for batch in () if dry_run else ops.batches(writes.values(), ops.MAX_BATCH_BYTES):
                 if not (revision := await self._commit(link, batch, revision)):
                     break
+                self.revisions.update((next(names), revision) for _ in batch)
             else:
                 return revision
 
@@ -153,7 +163,7 @@ class _MarkWriter:
         # One that cost nothing may have become routable, and the others may have counted on it.
         return all(name in self.listed.workers for name in self._leaving)
 
-    async def _prepare(self, link: Link) -> list[pb.Op]:
+    async def _prepare(self, link: Link) -> dict[str, pb.Op]:
         stored: dict[bytes, pb.KeyValue] = {}
         marks = self._keys.span("marks", ())[0]
 
@@ -165,7 +175,7 @@ class _MarkWriter:
         self.choice = self._target.choose(self.listed)
         self.edits, self.refused = self._plan(self.listed, sorted(each.name for each in self.choice.chosen)), {}
         self._leaving = []
-        writes = list(self._writes(stored))
+        writes = dict(self._writes(stored))
         try:
             if not self._force:
                 check_budgets(self.listed, self._leaving)
@@ -175,7 +185,7 @@ class _MarkWriter:
             ) from None
         return writes
 
-    def _writes(self, stored: dict[bytes, pb.KeyValue]) -> Iterator[pb.Op]:
+    def _writes(self, stored: dict[bytes, pb.KeyValue]) -> Iterator[tuple[str, pb.Op]]:
         now = time.time()
         for name, edit in self.edits.items():
             key, verdict = self._keys.key("marks", name), self.listed.get(name)
@@ -194,7 +204,10 @@ class _MarkWriter:
                 self.changed.add(name)
                 # If it has been deleted since the list, what was lifted must not come back.
                 yield (
-                    ops.either(ops.unchanged(key, kv), [put], [ops.put(key, mark_record(edit(UNMARKED), b""))])
-                    if kv
-                    else put
+                    name,
+                    (
+                        ops.either(ops.unchanged(key, kv), [put], [ops.put(key, mark_record(edit(UNMARKED), b""))])
+                        if kv
+                        else put
+                    ),
                 )

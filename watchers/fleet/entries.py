@@ -9,7 +9,7 @@ from rollbook.discovery._support.pydantic_field import PydanticField
 from rollbook.discovery.format.cards import ModelCard, Role, RuntimeConfig
 from rollbook.discovery.format.frozen import NOTHING
 from rollbook.discovery.format.manifests import Split
-from rollbook.discovery.format.membership import Membership
+from rollbook.discovery.format.membership import Membership, group_name
 from rollbook.discovery.format.records import Lifecycle, Mark
 from rollbook.discovery.format.stored_card import StoredCard
 
@@ -215,10 +215,6 @@ def worker_fields(worker: Worker) -> dict[str, Any]:
         "unconfirmed": worker.unconfirmed,
         "weight": worker.weight,
     }
-
-
-def group_name(worker_name: str, membership: Membership) -> str:
-    return f"{worker_name.rpartition('/')[0]}:{membership.name}"
 
 
 def group_name_of(verdict: Verdict | None) -> str:

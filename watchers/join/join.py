@@ -5,9 +5,11 @@ from contextlib import suppress
 
 from rollbook.discovery.errors import InvalidInput
 from rollbook.discovery.format.keys import Keyspace
+from rollbook.discovery.format.membership import group_name
 from rollbook.discovery.format.notes import hidden_adapters, kept_mark
 from rollbook.discovery.format.placeholder import parked_instance
 from rollbook.discovery.format.records import (
+    Mark,
     is_cordoned,
     read_adapter,
     read_base_card,
@@ -16,7 +18,7 @@ from rollbook.discovery.format.records import (
     read_mark,
 )
 
-from ..fleet.entries import Entry, Exclusion, Verdict, group_name
+from ..fleet.entries import Entry, Exclusion, Verdict
 from .group_rule import GroupJudge, Member
 from .manifest_rule import judge_manifest
 from .worker_rule import Invalid, Parked, Records, judge
@@ -43,6 +45,8 @@ class Join:
         self._dirty_groups: dict[str, None] = {}
         self._manifests: dict[str, Entry | None] = {}  # Those that changed since the last `settle`.
         self._expiring: dict[str, bool] = {}  # By the order of deletes since a worker was last judged.
+        self.calls_roll = False
+        """A record has taken a worker out of service in order. The caller resets this."""
         self.lost: OrderedDict[str, None] = OrderedDict()
         """The latest workers that vanished while they took traffic, and have not returned."""
 
@@ -74,7 +78,9 @@ class Join:
             if kind == "lifecycle" and (records.url is not None if value is None else name in self._expiring):
                 self._expiring[name] = False
             try:
+                mark = records.mark
                 _set_side_record(records, kind, suffix, value)
+                self.calls_roll = self.calls_roll or _calls_roll(records, kind, mark)
                 if self._strays:
                     self._set_stray(key, None)
             except InvalidInput as error:
@@ -155,6 +161,15 @@ class Join:
         group = self._group_of.pop(name)
         self._groups[group].remove(name)
         self._dirty_groups[group] = None
+
+
+def _calls_roll(records: Records, kind: str, before: Mark | None) -> bool:
+    if kind == "lifecycle":
+        return records.lifecycle is not None and records.lifecycle.state == "draining"
+    if kind != "marks" or not (records.mark and records.mark.cordoned):
+        return False
+    # A drain's question is for the worker alone.
+    return not (before and before.cordoned and before.recount < records.mark.recount)
 
 
 def _parked(name: str, value: bytes) -> Parked | None:

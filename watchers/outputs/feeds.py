@@ -12,3 +12,5 @@ FEEDS: dict[str, Callable[[Snapshot], object]] = {
     "prometheus": prometheus_targets,
     "traefik": traefik_config,
 }
+ROUTING_FEEDS = "snapshot", "traefik"
+"""Whoever polls one of these counts as a frontend."""

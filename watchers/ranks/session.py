@@ -15,8 +15,8 @@ from rollbook.discovery._support.addresses import host_and_port, own_address
 from rollbook.discovery._support.backoff import Backoff
 from rollbook.discovery._support.tasks import background
 from rollbook.discovery._support.telemetry import log
+from rollbook.discovery.format.membership import group_name
 
-from ..fleet.entries import group_name
 from ..watching import Watch, watch
 from .channel import DEFAULT_TIMEOUT, Channel
 from .identity import Identity

@@ -8,9 +8,10 @@ import anyio
 
 from rollbook.discovery._support.tasks import task_group
 from rollbook.discovery.errors import InvalidInput
+from rollbook.discovery.frontends.drain_rule import Draining
 
 from ..control import actions
-from ..control.drain import Draining, drain
+from ..control.drain import drain
 from ..control.target import ActionResult
 from ..wire import discovery_pb2 as pb
 from ..wire.messages import read_selector
@@ -46,14 +47,14 @@ class ControlCalls:
 
         async def run() -> None:
             with sender:
-                await drain(self._hub.etcd, progress=sender.send_nowait, **_cordon(request, context))
+                await drain(self._hub.etcd, wait=request.wait, progress=sender.send_nowait, **_cordon(request, context))
 
         with receiver:
             async with task_group() as tasks:
                 tasks.start_soon(run)
-                async for worker, phase, in_flight in receiver:
-                    progress = pb.DrainProgress(worker=worker, phase=phase.upper(), in_flight=in_flight)
-                    await context.write(progress.SerializeToString())
+                async for now in receiver:
+                    fields: dict[str, Any] = {**now._asdict(), "phase": now.phase.upper()}
+                    await context.write(pb.DrainProgress(**fields).SerializeToString())
 
 
 def _target(target: pb.Target) -> dict[str, Any]:

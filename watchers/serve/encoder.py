@@ -3,7 +3,7 @@
 import operator
 import time
 from collections.abc import Callable, Container, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 from anyio import to_thread
@@ -15,6 +15,8 @@ from ..sources.publisher import Publisher
 from ..wire import discovery_pb2 as pb
 from ..wire.messages import status_message
 from ..wire.updates import PART_BYTES, entry_update
+
+T = TypeVar("T")
 
 _RECENT_DELTAS = 8
 # One thread renders at a time. Each further one would take a share of the interpreter from the event loop.
@@ -32,7 +34,7 @@ class Encoder:
         self._view = view
         self._entries: dict[str, tuple[Entry, bytes]] = {}
         self._recent: list[tuple[Snapshot, Snapshot, list[bytes]]] = []
-        self._rendered: list[tuple[tuple[object, ...], bytes]] = []
+        self._rendered: list[tuple[tuple[object, ...], Any]] = []
 
     def snapshot(self) -> Iterator[bytes]:
         sections = self._view.current._sections().values()
@@ -54,7 +56,7 @@ class Encoder:
     def heartbeat(self) -> bytes:
         return self._head()
 
-    async def render(self, render: Callable[..., bytes], *arguments: object) -> tuple[Snapshot, bytes]:
+    async def render(self, render: Callable[..., T], *arguments: object) -> tuple[Snapshot, T]:
         """The current snapshot, and `render(snapshot, *arguments)`, which runs in a thread."""
         turn = _turn_to_render.get(anyio.Lock())
         _turn_to_render.set(turn)
@@ -76,6 +78,7 @@ class Encoder:
             status=status_message(snapshot.status),
             error=snapshot.error,
             confirmed_seconds_ago=upstream.unconfirmed_for,
+            roll_call=upstream.roll_call.value,
             sent_at=time.monotonic(),
             **fields,
         ).SerializeToString()

@@ -39,6 +39,13 @@ _CODES: tuple[tuple[type[errors.RollbookError], grpc.StatusCode], ...] = (
     (errors.RollbookError, Code.ABORTED),
 )
 
+_HANDLERS = {
+    (False, False): grpc.unary_unary_rpc_method_handler,
+    (False, True): grpc.unary_stream_rpc_method_handler,
+    (True, True): grpc.stream_stream_rpc_method_handler,
+}
+"""By whether the requests and the replies are streams."""
+
 
 class _Symbols:
     """protobuf's own pool, which doesn't find a method by its full name as `grpcurl describe` asks for it."""
@@ -74,6 +81,7 @@ class GrpcApp:
         reading: dict[str, Method] = {
             "GetSnapshot": reads.get_snapshot,
             "Watch": reads.watch,
+            "Announce": reads.announce,
             "Explain": reads.explain,
             "ListModels": reads.list_models,
         }
@@ -115,9 +123,7 @@ class GrpcApp:
                 raise
 
         described = pb.DESCRIPTOR.services_by_name["Discovery"].methods_by_name[name]
-        make = (
-            grpc.unary_stream_rpc_method_handler if described.server_streaming else grpc.unary_unary_rpc_method_handler
-        )
+        make = _HANDLERS[described.client_streaming, described.server_streaming]
         return make(handle, message_factory.GetMessageClass(described.input_type).FromString)
 
     async def _authorize(self, name: str, request: Message, context: Context, changes: bool) -> None:

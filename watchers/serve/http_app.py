@@ -7,13 +7,13 @@ from functools import partial
 from importlib.resources import files
 
 from aiohttp import web
-from anyio import to_thread
 
 from rollbook.discovery.errors import InvalidInput, RollbookError
+from rollbook.discovery.format.keys import format_scope
 
 from ..fleet.selector import Selector
 from ..fleet.snapshot import Snapshot
-from ..outputs.feeds import FEEDS
+from ..outputs.feeds import FEEDS, ROUTING_FEEDS
 from ..outputs.snapshot_json import encode
 from .access import Access, bearer_token, is_loopback
 from .admission import Admission
@@ -59,7 +59,7 @@ def http_app(hub: Hub, access: Access, admission: Admission) -> web.Application:
     app.on_response_prepare.append(add_headers)
     routes: dict[str, Handler] = {
         **{path: partial(_file, *file) for path, file in _FILES.items()},
-        **{f"/feeds/{name}": partial(_feed, hub, render) for name, render in FEEDS.items()},
+        **{f"/feeds/{name}": partial(_feed, hub, name) for name in FEEDS},
         "/events": partial(_events, hub),
         "/metrics": partial(_metrics, hub, admission),
         "/livez": _livez,
@@ -94,12 +94,17 @@ def _requested(hub: Hub, request: web.Request) -> AbstractAsyncContextManager[Fe
     return hub.feed(request.query.get("scope", ""), Selector.parse(terms))
 
 
-async def _feed(hub: Hub, render: Callable[[Snapshot], object], request: web.Request) -> web.Response:
+async def _feed(hub: Hub, name: str, request: web.Request) -> web.Response:
     async with _requested(hub, request) as feed:
-        snapshot = feed.view.current
-        body = await to_thread.run_sync(lambda: encode(render(snapshot)))
+        if name in ROUTING_FEEDS and request.method == "GET":
+            hub.pollers.polled(request, format_scope(feed.view.scope), feed.view.upstream.roll_call.value)
+        snapshot, body = await feed.encoder.render(_encoded, FEEDS[name])
     headers = {"X-Rollbook-Status": snapshot.status, "X-Rollbook-Revision": str(snapshot.revision)}
     return web.Response(body=body, content_type="application/json", headers=headers)
+
+
+def _encoded(snapshot: Snapshot, render: Callable[[Snapshot], object]) -> bytes:
+    return encode(render(snapshot))
 
 
 async def _events(hub: Hub, request: web.Request) -> web.StreamResponse:

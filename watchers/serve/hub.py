@@ -21,7 +21,9 @@ from ..sources.direct import EtcdSource
 from ..sources.mirror import Mirror
 from ..sources.narrowed import narrowed
 from ..sources.publisher import Publisher
+from .clients import Clients
 from .encoder import Encoder
+from .pollers import Pollers
 
 
 class Feed:
@@ -31,13 +33,15 @@ class Feed:
         self.view = view
         self.encoder = Encoder(view)
         self.pulse: Latest[object] = Latest(None)
-        """Set on each snapshot, and at each heartbeat."""
+        """Set on each snapshot, roll call and heartbeat."""
         self._heartbeat = heartbeat
 
     async def run(self) -> None:
+        calls = self.view.upstream.roll_call.reader()
         with self.view.listening(self.pulse.set):
             while True:
-                await anyio.sleep(self._heartbeat)
+                with anyio.move_on_after(self._heartbeat):
+                    await calls.next()
                 self.pulse.set(None)
 
 
@@ -49,6 +53,9 @@ class Hub:
 
     def __init__(self, settings: Settings, services: Services) -> None:
         self.synced: Latest[Mirror | None] = Latest(None)
+        self.timing = settings.timing
+        self.clients = Clients(settings)
+        self.pollers = Pollers(self.clients, settings.timing)
         self._settings, self._services = settings, services
         self._etcd: Etcd | None = None
 
@@ -57,9 +64,13 @@ class Hub:
         async with connecting(replace(self._settings, timeout=math.inf)) as self._etcd:
             await self._etcd.first_try()
             async with EtcdSource(self._etcd).open_mirror(()) as mirror, self._feed_of(mirror.view):
-                with reporting_alarms(mirror.view):
-                    self.synced.set(mirror)
-                    await Upkeep(self._etcd, mirror.view).run()
+                upkeep = Upkeep(self._etcd, mirror.view)
+                async with self.clients.announced(self._etcd, mirror.roll_call, upkeep.may_write):
+                    if await self.clients.flush():
+                        await mirror.prove_current(0)
+                    with reporting_alarms(mirror.view):
+                        self.synced.set(mirror)
+                        await upkeep.run()
 
     @property
     def mirror(self) -> Mirror:

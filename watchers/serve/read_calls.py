@@ -1,18 +1,26 @@
 """`rollbook.v1.Discovery`: the calls that read."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from itertools import islice
 from typing import Any
+from urllib.parse import unquote
 
 import anyio
 import msgspec
-from anyio import to_thread
+
+from rollbook.discovery.errors import InvalidInput
+from rollbook.discovery.format.frontends import MAX_NAME, Frontend
+from rollbook.discovery.format.keys import format_scope
 
 from ..fleet.entries import group_of
 from ..fleet.lookup import bad_records, find
+from ..fleet.snapshot import Snapshot
 from ..routing import Model, models
+from ..sources.publisher import Publisher
 from ..wire import discovery_pb2 as pb
-from ..wire.messages import exclusion_message, group_message, read_selector, status_message
+from ..wire.messages import exclusion_message, group_message, read_report, read_selector, status_message
 from ..wire.updates import MAX_ENTRY_BYTES, PART_BYTES, entry_update
 from .hub import Hub
 
@@ -39,19 +47,53 @@ class ReadCalls:
             while not await self._has_nothing_older(request.min_revision):
                 await context.write(encoder.heartbeat())
                 await pulses.next()
-            sent = view.current
-            for part in encoder.snapshot():
-                await context.write(part)
-            while True:
-                await pulses.next()
-                older, sent = sent, view.current
-                if sent is not older:
-                    for part in encoder.delta(older):
-                        await context.write(part)
-                    if len(part) > _LARGE_DELTA_BYTES:
-                        await anyio.sleep(len(part) / _DELTA_BYTES_PER_SECOND)
-                elif request.heartbeats:
-                    await context.write(encoder.heartbeat())
+            calls, loop = view.upstream.roll_call, asyncio.get_running_loop()
+            sent, called = view.current, calls.value
+            with self._subscribed(context, view, called) as applied:
+                for part in encoder.snapshot():
+                    await context.write(part)
+                while True:
+                    await pulses.next()
+                    older, sent, answered, called = sent, view.current, called, calls.value
+                    if sent is not older:
+                        for part in encoder.delta(older):
+                            await context.write(part)
+                        if len(part) > _LARGE_DELTA_BYTES:
+                            await anyio.sleep(len(part) / _DELTA_BYTES_PER_SECOND)
+                    elif request.heartbeats:
+                        await context.write(encoder.heartbeat())
+                    if called != answered:
+                        loop.call_later(self._hub.timing.settle, applied, called)
+
+    async def announce(self, _: object, context: Context) -> None:
+        clients, last = self._hub.clients, None
+        await self._hub.synced.until(bool)
+        with clients.reporting(context.peer()):
+            try:
+                while isinstance(report := await context.read(), pb.Report):
+                    me = read_report(report, _host(context))
+                    if last and last.id != me.id:
+                        raise InvalidInput("all reports of one call must have the same id")
+                    if report.closed:
+                        return clients.remove(me.id)
+                    is_first, last = last is None, me
+                    clients.put(me)
+                    if is_first:
+                        await clients.flush()
+                        await context.write(pb.Announced().SerializeToString())
+            finally:
+                if last:
+                    clients.lose(last)
+
+    def _subscribed(
+        self, context: Context, view: Publisher, called: int
+    ) -> AbstractContextManager[Callable[[int], None]]:
+        clients, scope = self._hub.clients, format_scope(view.scope)
+        agent = dict(context.invocation_metadata()).get("user-agent", "").partition(" ")[0][:MAX_NAME]
+        me = Frontend(
+            id=clients.new_id(), kind="subscriber", host=_host(context), name=agent, scope=scope, applied=called
+        )
+        return clients.subscribing(context.peer(), me)
 
     async def _has_nothing_older(self, revision: int) -> bool:
         mirror = self._hub.mirror
@@ -77,10 +119,14 @@ class ReadCalls:
 
     async def list_models(self, request: pb.FleetRequest, context: Context) -> None:
         async with self._hub.feed(request.scope, read_selector(request.selector)) as feed:
-            snapshot = feed.view.current
-        for part in _in_parts(await to_thread.run_sync(models, snapshot)):
+            snapshot, parts = await feed.encoder.render(_models_in_parts)
+        for part in parts:
             reply = pb.Models(revision=snapshot.revision, status=status_message(snapshot.status), models=part)
             await context.write(reply.SerializeToString())
+
+
+def _models_in_parts(snapshot: Snapshot) -> list[list[pb.Model]]:
+    return list(_in_parts(models(snapshot)))
 
 
 def _in_parts(found: list[Model]) -> Iterator[list[pb.Model]]:
@@ -93,6 +139,11 @@ def _in_parts(found: list[Model]) -> Iterator[list[pb.Model]]:
         part.append(pb.Model(**msgspec.to_builtins(model)))
         size += part[-1].ByteSize()
     yield part
+
+
+def _host(context: Context) -> str:
+    """A peer is such as `ipv4:10.0.0.7:51234`."""
+    return unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
 
 
 def caller(context: Context) -> str:

@@ -4,17 +4,23 @@ import asyncio
 import random
 import time
 from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from enum import Enum, auto
 
 import anyio
 from anyio.lowlevel import checkpoint
 
+from rollbook.discovery._support.latest import Latest
 from rollbook.discovery._support.telemetry import log, meter, tracer
 from rollbook.discovery.errors import Compacted, EtcdError
 from rollbook.discovery.etcd import Etcd, Link
 from rollbook.discovery.etcd import etcd_pb2 as pb
 from rollbook.discovery.etcd.scan import scan
+from rollbook.discovery.format.frontends import Frontend, FrontendRecord
 from rollbook.discovery.format.keys import Scope, format_scope
+from rollbook.discovery.format.records import FORMAT
+from rollbook.discovery.frontends.announcer import announced
 from rollbook.discovery.registrar.worker_keys import keyspace
 
 from ..join.join import Join
@@ -79,6 +85,14 @@ class Mirror(Replica):
             self._list_wanted.set()
             await self._progress.until(lambda: self.applied_revision >= revision or is_stale())
 
+    @asynccontextmanager
+    async def announcing(self, describe: Callable[[], Frontend], news: Latest[None]) -> AsyncIterator[None]:
+        async with announced(self._etcd, lambda: FrontendRecord(format=FORMAT, frontends=(describe(),)), news) as me:
+            # A drain that began too early to see the record has its cordon in the view after this.
+            if self.view.current.status == "live" and await me.flush():
+                await self.prove_current(0)
+            yield
+
     async def run(self) -> None:
         async with self._etcd.services.share(Reflector, self._etcd) as self._reflector:
             with self._reflector.feeding(self._scope, self), self._running():
@@ -111,6 +125,8 @@ class Mirror(Replica):
             while not self._join.settled:
                 self._stage(self._join.settle(PER_TURN))
             self._publish(revision)
+            if self._join.calls_roll:
+                self._call_roll(revision)
 
     def confirm(self, when: float) -> None:
         if self._phase is Phase.FOLLOWING:
@@ -149,6 +165,11 @@ class Mirror(Replica):
         self._applied, self._phase = revision, Phase.FOLLOWING
         super().confirm(max(asked, self._reflector.confirmed))
         self._publish(revision, history)
+        self._call_roll(revision)
+
+    def _call_roll(self, revision: int) -> None:
+        self._join.calls_roll = False
+        self.roll_call.set(revision)
 
     async def _read(self, link: Link) -> tuple[Join, Ledger, int]:
         def enter(key: bytes, kv: pb.KeyValue) -> None:

@@ -1,12 +1,14 @@
 """Turning changed entries into a line of snapshots."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, Protocol
 
 from msgspec.structs import replace
 from rpds import HashTrieMap
 
+from rollbook.discovery._support.latest import Latest
+from rollbook.discovery.format.frontends import Frontend
 from rollbook.discovery.format.keys import Scope
 
 from ..fleet.entries import KINDS, Entry
@@ -32,6 +34,13 @@ class Upstream(Protocol):
     @property
     def lost(self) -> Container[str]:
         """Workers whose leases ended lately, without their signing off."""
+
+    @property
+    def roll_call(self) -> Latest[int]:
+        """The last revision that frontends must report on. It is set after that revision's snapshot is published."""
+
+    def announcing(self, describe: Callable[[], Frontend], news: Latest[None]) -> AbstractAsyncContextManager[None]:
+        """Make a frontend known for the block, and report on it after each `news`."""
 
 
 class Publisher:

@@ -4,12 +4,14 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import grpc
 
 from rollbook.discovery._support.addresses import asks_for_tls, parse_address
+from rollbook.discovery._support.latest import Latest
 from rollbook.discovery._support.resolving import Server
 from rollbook.discovery._support.rpc import Home, guarded, let_cancellations_land
 from rollbook.discovery._support.secrets import bearer, pem_from_env, secret_from_env
@@ -24,6 +26,7 @@ from ..wire import SERVICE
 from ..wire import discovery_pb2 as pb
 from .disk_cache import cached
 from .publisher import Publisher
+from .relay_reports import Opener
 from .subscription import Subscription
 
 DEFAULT_PORT = 7380
@@ -65,7 +68,9 @@ class Relay:
             await subscription.until_usable(self._timeout)
             yield subscription.view
 
-    async def _updates(self, server: Server, request: pb.WatchRequest) -> AsyncGenerator[pb.Update, None]:
+    async def _updates(
+        self, server: Server, request: pb.WatchRequest, openers: Latest[Opener | None]
+    ) -> AsyncGenerator[pb.Update, None]:
         """One `Watch` call, on a connection of its own. It ends only by an error."""
         channel = server.open_channel(self._tls)
         call: grpc.aio.UnaryStreamCall[Any, Any] = channel.unary_stream(
@@ -83,6 +88,8 @@ class Relay:
                 call.cancel()
 
         timer = loop.call_later(silence, end_if_silent)
+        announce = channel.stream_stream(f"/{SERVICE}/Announce", pb.Report.SerializeToString, pb.Announced.FromString)
+        openers.set(partial(announce, metadata=self._metadata))
         try:
             with suppress(Unreachable):
                 while isinstance(update := await guarded(call.read()), pb.Update):
@@ -92,6 +99,7 @@ class Relay:
         except grpc.aio.AioRpcError as error:
             raise _interpret(str(server), error) from None
         finally:
+            openers.set(None)
             timer.cancel()
             call.cancel()
             await channel.close()

@@ -3,14 +3,15 @@
 import asyncio
 import math
 import time
-from collections.abc import Container, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager
 
 import anyio
 
-from rollbook.discovery._support.latest import Condition
+from rollbook.discovery._support.latest import Condition, Latest
 from rollbook.discovery._support.timing import Timing
 from rollbook.discovery.errors import AccessDenied, Closed, InvalidInput, RollbookError
+from rollbook.discovery.format.frontends import Frontend
 from rollbook.discovery.format.keys import Scope, format_scope
 
 from ..fleet.entries import Entry
@@ -34,6 +35,7 @@ class Replica:
         self.view = Publisher(self, scope, where)
         self.confirmed_at = 0.0
         self.lost: Container[str] = ()
+        self.roll_call = Latest(0)
         self._timing = timing
         self._applied = 0
         self._confirmed = -math.inf
@@ -87,6 +89,9 @@ class Replica:
             raise type(self._failure)(str(self._failure))
         with anyio.move_on_after(self._timing.longest_lag):  # A long list is old when it ends; its sequel is near.
             await self._progress.until(lambda: self._trouble or self.view.current.status != "stale")
+
+    def announcing(self, describe: Callable[[], Frontend], news: Latest[None]) -> AbstractAsyncContextManager[None]:
+        raise NotImplementedError
 
     def confirm(self, when: float) -> None:
         """At this time of the monotonic clock, etcd had no change that the view lacks."""

@@ -3,16 +3,18 @@
 import math
 import random
 import time
-from collections.abc import AsyncGenerator, Callable, Collection, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Sequence
+from contextlib import aclosing, asynccontextmanager
 
 import anyio
 from msgspec.structs import replace
 
 from rollbook.discovery._support.backoff import Backoff
+from rollbook.discovery._support.latest import Latest
 from rollbook.discovery._support.resolving import Server, resolve
 from rollbook.discovery._support.timing import Timing
 from rollbook.discovery.errors import RollbookError, Unreachable
+from rollbook.discovery.format.frontends import Frontend
 from rollbook.discovery.format.keys import Scope, format_scope
 
 from ..fleet.entries import Entry, Worker
@@ -20,10 +22,11 @@ from ..fleet.selector import Selector
 from ..wire import discovery_pb2 as pb
 from ..wire.messages import selector_message
 from ..wire.updates import read_entries
+from .relay_reports import Opener, RelayReporter, reporting
 from .replica import Replica
 from .wipe_grace import History
 
-Dial = Callable[[Server, pb.WatchRequest], AsyncGenerator[pb.Update, None]]
+Dial = Callable[[Server, pb.WatchRequest, Latest[Opener | None]], AsyncGenerator[pb.Update, None]]
 
 # One address may be a balancer's, so it is tried this often before a stale relay is settled for.
 _LEAST_TRIES = 6
@@ -49,7 +52,15 @@ class Subscription(Replica):
         self._servers: set[Server] = set()
         self._errors: dict[object, RollbookError] = {}
         self._misses = 0  # Tries since a relay was last live.
+        self._openers: Latest[Opener | None] = Latest(None)
         self._history: History | None = None  # Of the list that is arriving.
+
+    @asynccontextmanager
+    async def announcing(self, describe: Callable[[], Frontend], news: Latest[None]) -> AsyncIterator[None]:
+        async with reporting(reporter := RelayReporter(self._openers, describe, news, self._timing)):
+            with anyio.move_on_after(self._timing.call_timeout if self.view.current.status == "live" else 0):
+                await reporter.has_answer.until(bool)
+            yield
 
     async def run(self) -> None:
         backoff, salt = Backoff(longest=self._timing.longest_backoff), random.random()
@@ -90,7 +101,7 @@ class Subscription(Replica):
         )
         clock, has_listed, leave_at = _RelayClock(), False, math.inf
         self._history = None
-        async with aclosing(self._dial(server, request)) as updates:
+        async with aclosing(self._dial(server, request, self._openers)) as updates:
             async for update in updates:
                 confirmed = clock.local_time(update) - update.confirmed_seconds_ago
                 if update.snapshot and not has_listed:
@@ -135,6 +146,8 @@ class Subscription(Replica):
             self._applied, self._heard_at, self._history = applied, time.monotonic(), None
             self.confirm(confirmed)
             self._publish(revision, history, "" if update.status == pb.LIVE else update.error or "the relay is stale")
+            if update.roll_call != self.roll_call.value:
+                self.roll_call.set(update.roll_call)
 
     def _believed(self, entry: Entry | None) -> Entry | None:
         """A relay holds a worker as it last saw it, which may be from before the view saw it change or go."""

@@ -196,6 +196,7 @@ def register(
     labels: Mapping[str, str] = NOTHING,
     weight: float = 1,
     group: Membership | None = None,
+    topology: Mapping[str, str] = NOTHING,
 ) -> Iterator[Registration]:
     scope = discovery.register(
         connection.source,
@@ -211,6 +212,7 @@ def register(
         labels=labels,
         weight=weight,
         group=group,
+        topology=topology,
     )
     with connection.enter(scope) as me:
         yield Registration(connection, me)

@@ -68,7 +68,7 @@ class WatchRequest(_message.Message):
     def __init__(self, scope: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., heartbeats: bool = ..., min_revision: _Optional[int] = ...) -> None: ...
 
 class Update(_message.Message):
-    __slots__ = ("revision", "status", "snapshot", "more", "workers", "excluded", "groups", "removed", "error", "confirmed_seconds_ago", "applied_revision", "sent_at", "lost", "manifests")
+    __slots__ = ("revision", "status", "snapshot", "more", "workers", "excluded", "groups", "removed", "error", "confirmed_seconds_ago", "applied_revision", "sent_at", "lost", "manifests", "roll_call")
     REVISION_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
@@ -83,6 +83,7 @@ class Update(_message.Message):
     SENT_AT_FIELD_NUMBER: _ClassVar[int]
     LOST_FIELD_NUMBER: _ClassVar[int]
     MANIFESTS_FIELD_NUMBER: _ClassVar[int]
+    ROLL_CALL_FIELD_NUMBER: _ClassVar[int]
     revision: int
     status: Status
     snapshot: bool
@@ -97,7 +98,32 @@ class Update(_message.Message):
     sent_at: float
     lost: _containers.RepeatedScalarFieldContainer[str]
     manifests: _containers.RepeatedCompositeFieldContainer[Manifest]
-    def __init__(self, revision: _Optional[int] = ..., status: _Optional[_Union[Status, str]] = ..., snapshot: bool = ..., more: bool = ..., workers: _Optional[_Iterable[_Union[Worker, _Mapping]]] = ..., excluded: _Optional[_Iterable[_Union[Exclusion, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., removed: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ..., confirmed_seconds_ago: _Optional[float] = ..., applied_revision: _Optional[int] = ..., sent_at: _Optional[float] = ..., lost: _Optional[_Iterable[str]] = ..., manifests: _Optional[_Iterable[_Union[Manifest, _Mapping]]] = ...) -> None: ...
+    roll_call: int
+    def __init__(self, revision: _Optional[int] = ..., status: _Optional[_Union[Status, str]] = ..., snapshot: bool = ..., more: bool = ..., workers: _Optional[_Iterable[_Union[Worker, _Mapping]]] = ..., excluded: _Optional[_Iterable[_Union[Exclusion, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., removed: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ..., confirmed_seconds_ago: _Optional[float] = ..., applied_revision: _Optional[int] = ..., sent_at: _Optional[float] = ..., lost: _Optional[_Iterable[str]] = ..., manifests: _Optional[_Iterable[_Union[Manifest, _Mapping]]] = ..., roll_call: _Optional[int] = ...) -> None: ...
+
+class Report(_message.Message):
+    __slots__ = ("id", "name", "host", "scope", "applied", "using", "closed", "is_pool")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    APPLIED_FIELD_NUMBER: _ClassVar[int]
+    USING_FIELD_NUMBER: _ClassVar[int]
+    CLOSED_FIELD_NUMBER: _ClassVar[int]
+    IS_POOL_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    host: str
+    scope: str
+    applied: int
+    using: _containers.RepeatedScalarFieldContainer[str]
+    closed: bool
+    is_pool: bool
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., scope: _Optional[str] = ..., applied: _Optional[int] = ..., using: _Optional[_Iterable[str]] = ..., closed: bool = ..., is_pool: bool = ...) -> None: ...
+
+class Announced(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class Worker(_message.Message):
     __slots__ = ("name", "id", "endpoint", "url", "model", "aliases", "role", "taints", "adapters", "runtime_config", "card_json", "lifecycle", "mark", "unconfirmed", "weight")
@@ -163,7 +189,7 @@ class RuntimeConfig(_message.Message):
     def __init__(self, total_kv_blocks: _Optional[int] = ..., max_num_seqs: _Optional[int] = ..., max_num_batched_tokens: _Optional[int] = ..., context_length: _Optional[int] = ..., data_parallel_start_rank: _Optional[int] = ..., data_parallel_size: _Optional[int] = ..., topology_domains: _Optional[_Mapping[str, str]] = ..., bootstrap_host: _Optional[str] = ..., bootstrap_port: _Optional[int] = ...) -> None: ...
 
 class Lifecycle(_message.Message):
-    __slots__ = ("state", "reason", "since", "url", "incarnation", "claimed", "taints", "labels", "group", "counts_requests", "in_flight", "weight", "topology", "finishing", "caveats")
+    __slots__ = ("state", "reason", "since", "url", "incarnation", "claimed", "taints", "labels", "group", "counts_requests", "in_flight", "counted_for", "restartable", "weight", "topology", "finishing", "caveats")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -189,6 +215,8 @@ class Lifecycle(_message.Message):
     GROUP_FIELD_NUMBER: _ClassVar[int]
     COUNTS_REQUESTS_FIELD_NUMBER: _ClassVar[int]
     IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
+    COUNTED_FOR_FIELD_NUMBER: _ClassVar[int]
+    RESTARTABLE_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_FIELD_NUMBER: _ClassVar[int]
     TOPOLOGY_FIELD_NUMBER: _ClassVar[int]
     FINISHING_FIELD_NUMBER: _ClassVar[int]
@@ -204,11 +232,13 @@ class Lifecycle(_message.Message):
     group: Membership
     counts_requests: bool
     in_flight: int
+    counted_for: float
+    restartable: bool
     weight: float
     topology: _containers.ScalarMap[str, str]
     finishing: bool
     caveats: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, state: _Optional[str] = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., url: _Optional[str] = ..., incarnation: _Optional[str] = ..., claimed: _Optional[int] = ..., taints: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., group: _Optional[_Union[Membership, _Mapping]] = ..., counts_requests: bool = ..., in_flight: _Optional[int] = ..., weight: _Optional[float] = ..., topology: _Optional[_Mapping[str, str]] = ..., finishing: bool = ..., caveats: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, state: _Optional[str] = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., url: _Optional[str] = ..., incarnation: _Optional[str] = ..., claimed: _Optional[int] = ..., taints: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., group: _Optional[_Union[Membership, _Mapping]] = ..., counts_requests: bool = ..., in_flight: _Optional[int] = ..., counted_for: _Optional[float] = ..., restartable: bool = ..., weight: _Optional[float] = ..., topology: _Optional[_Mapping[str, str]] = ..., finishing: bool = ..., caveats: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Membership(_message.Message):
     __slots__ = ("name", "rank", "size", "parallel", "launch", "headless", "contact")
@@ -252,7 +282,7 @@ class Parallel(_message.Message):
     def __init__(self, dp: _Optional[int] = ..., tp: _Optional[int] = ..., pp: _Optional[int] = ..., pcp: _Optional[int] = ..., ep: _Optional[int] = ..., devices_per_node: _Optional[int] = ...) -> None: ...
 
 class Mark(_message.Message):
-    __slots__ = ("cordoned", "reason", "since", "taints", "own_taints", "holds", "weight", "instance", "drain_since", "restart", "rollout", "lease", "gone_since", "absorbed")
+    __slots__ = ("cordoned", "reason", "since", "taints", "own_taints", "holds", "weight", "instance", "drain_since", "recount", "restart", "rollout", "lease", "gone_since", "absorbed")
     class HoldsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -269,6 +299,7 @@ class Mark(_message.Message):
     WEIGHT_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     DRAIN_SINCE_FIELD_NUMBER: _ClassVar[int]
+    RECOUNT_FIELD_NUMBER: _ClassVar[int]
     RESTART_FIELD_NUMBER: _ClassVar[int]
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     LEASE_FIELD_NUMBER: _ClassVar[int]
@@ -283,12 +314,13 @@ class Mark(_message.Message):
     weight: float
     instance: str
     drain_since: float
+    recount: float
     restart: str
     rollout: str
     lease: str
     gone_since: float
     absorbed: str
-    def __init__(self, cordoned: bool = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., taints: _Optional[_Iterable[str]] = ..., own_taints: _Optional[_Iterable[str]] = ..., holds: _Optional[_Mapping[str, Hold]] = ..., weight: _Optional[float] = ..., instance: _Optional[str] = ..., drain_since: _Optional[float] = ..., restart: _Optional[str] = ..., rollout: _Optional[str] = ..., lease: _Optional[str] = ..., gone_since: _Optional[float] = ..., absorbed: _Optional[str] = ...) -> None: ...
+    def __init__(self, cordoned: bool = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., taints: _Optional[_Iterable[str]] = ..., own_taints: _Optional[_Iterable[str]] = ..., holds: _Optional[_Mapping[str, Hold]] = ..., weight: _Optional[float] = ..., instance: _Optional[str] = ..., drain_since: _Optional[float] = ..., recount: _Optional[float] = ..., restart: _Optional[str] = ..., rollout: _Optional[str] = ..., lease: _Optional[str] = ..., gone_since: _Optional[float] = ..., absorbed: _Optional[str] = ...) -> None: ...
 
 class Hold(_message.Message):
     __slots__ = ("by", "since", "reason", "until", "target", "lease")
@@ -518,7 +550,7 @@ class Outcome(_message.Message):
     def __init__(self, worker: _Optional[str] = ..., changed: bool = ..., error: _Optional[str] = ..., note: _Optional[str] = ..., unsure: bool = ...) -> None: ...
 
 class DrainProgress(_message.Message):
-    __slots__ = ("worker", "phase", "in_flight")
+    __slots__ = ("worker", "phase", "in_flight", "waiting_for", "note", "is_cordoned", "frontends_let_go")
     class Phase(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         PHASE_UNSPECIFIED: _ClassVar[DrainProgress.Phase]
@@ -532,7 +564,15 @@ class DrainProgress(_message.Message):
     WORKER_FIELD_NUMBER: _ClassVar[int]
     PHASE_FIELD_NUMBER: _ClassVar[int]
     IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FOR_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    IS_CORDONED_FIELD_NUMBER: _ClassVar[int]
+    FRONTENDS_LET_GO_FIELD_NUMBER: _ClassVar[int]
     worker: str
     phase: DrainProgress.Phase
     in_flight: int
-    def __init__(self, worker: _Optional[str] = ..., phase: _Optional[_Union[DrainProgress.Phase, str]] = ..., in_flight: _Optional[int] = ...) -> None: ...
+    waiting_for: _containers.RepeatedScalarFieldContainer[str]
+    note: str
+    is_cordoned: bool
+    frontends_let_go: bool
+    def __init__(self, worker: _Optional[str] = ..., phase: _Optional[_Union[DrainProgress.Phase, str]] = ..., in_flight: _Optional[int] = ..., waiting_for: _Optional[_Iterable[str]] = ..., note: _Optional[str] = ..., is_cordoned: bool = ..., frontends_let_go: bool = ...) -> None: ...

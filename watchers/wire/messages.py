@@ -1,5 +1,6 @@
 """Entries and selectors, to protobuf messages and back."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -7,7 +8,10 @@ import msgspec
 from google.protobuf.message import Message
 from msgspec.structs import asdict
 
+from rollbook.discovery.errors import InvalidInput
 from rollbook.discovery.format.cards import DisaggregatedEndpoint, Role
+from rollbook.discovery.format.frontends import MAX_NAME, Frontend, bounded
+from rollbook.discovery.format.keys import format_scope, parse_scope
 from rollbook.discovery.format.manifests import Split
 from rollbook.discovery.format.membership import Membership, Parallel
 from rollbook.discovery.format.records import FORMAT, Hold, Lifecycle, Mark
@@ -44,6 +48,27 @@ def read_selector(message: pb.Selector) -> Selector:
         topology=message.topology,
         taints=set(message.taints),
         avoid=set(message.avoid),
+    )
+
+
+def report_message(me: Frontend, closed: bool) -> pb.Report:
+    shared = {name: getattr(me, name) for name in ("id", "name", "host", "scope", "applied")}
+    return pb.Report(**shared, using=sorted(me.using), closed=closed, is_pool=me.kind == "pool")
+
+
+def read_report(report: pb.Report, peer: str) -> Frontend:
+    if not re.fullmatch(r"[\w-]{1,64}", report.id, re.ASCII):
+        raise InvalidInput("a report's id must be 1 to 64 letters, digits, - and _")
+    if max(len(report.name), len(report.host)) > MAX_NAME:
+        raise InvalidInput(f"a report's name and host may have up to {MAX_NAME} characters")
+    return Frontend(
+        id=report.id,
+        kind="pool" if report.is_pool else "router",
+        host=report.host or peer,
+        name=report.name,
+        scope=format_scope(parse_scope(report.scope)),
+        applied=report.applied,
+        using=bounded(report.using),
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar, overload
 from rollbook.discovery._support.tasks import background
 from rollbook.discovery.errors import Closed, InvalidInput
 
+from ...announcing import answering_roll_calls
 from ...fleet.entries import Worker
 from ...fleet.selector import ANY, Selector
 from ...watching import Watch
@@ -348,7 +349,7 @@ async def pool(
     workers = Pool(fleet, ClientFactory(factory, close), where, checked(strategy), on_lost, drained_grace, *limits)
     roster = workers._roster
     try:
-        async with background() as tasks:
+        async with answering_roll_calls(fleet, "pool", "", roster.leaving, roster.news), background() as tasks:
             tasks.start_soon(roster.keep_up)
             tasks.start_soon(roster.do_chores, tasks)
             try:

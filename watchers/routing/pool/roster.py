@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
-from rollbook.discovery._support.latest import Condition
+from rollbook.discovery._support.latest import Condition, Latest
 from rollbook.discovery._support.tasks import gather
 from rollbook.discovery.errors import Closed
 
@@ -41,6 +41,8 @@ class Roster(Generic[C]):
         self, fleet: Watch, picker: Picker[C], factory: ClientFactory[C], max_in_flight: float, drained_grace: float
     ) -> None:
         self.is_closed = False
+        self.news = Latest(None)
+        """Set when the last request on a retired member has ended."""
         self._fleet, self._picker, self._factory = fleet, picker, factory
         self._max_in_flight, self._drained_grace = max_in_flight, drained_grace
         self._retired: dict[str, set[WorkerClient[C]]] = {}
@@ -55,6 +57,11 @@ class Roster(Generic[C]):
         for member in itertools.chain(self._picker.serving.values(), *self._retired.values()):
             counts[member.worker.name] += len(member.claims)
         return dict(+counts)
+
+    def leaving(self) -> list[Worker]:
+        """Those that take no more requests by the watch's newest snapshot, and still have some."""
+        self.catch_up()
+        return [member.worker for some in self._finishing.values() for member in some if member.claims]
 
     def catch_up(self) -> None:
         """Apply the watch's newest snapshot."""
@@ -82,7 +89,8 @@ class Roster(Generic[C]):
             self._chores.put_nowait(partial(self._clean_up, member, claim, cleanups))
             return
         member.release(claim)
-        if member.retired:
+        if member.retired and not member.claims:
+            self.news.set(None)
             self._close_if_finished(member)
         self._picker.changed()
 

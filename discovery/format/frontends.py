@@ -1,0 +1,58 @@
+"""What a process that routes requests says of itself."""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec import Struct
+
+from .records import FORMAT, check_format
+from .stored_card import decode
+
+EVERY_WORKER = "*"
+MAX_NAME = 200
+_MOST_USED_BYTES = 32 * 1024
+
+
+class Frontend(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Anything that picks workers for requests."""
+
+    id: str
+    kind: str
+    """`pool`, `router`, `serve`, `subscriber` or `poller`."""
+    host: str = ""
+    name: str = ""
+    scope: str = ""
+    applied: int = 0
+    """It sends no new request to a worker that had left service by this revision of etcd."""
+    using: frozenset[str] = frozenset()
+    """The workers that have left service and still have requests from it, and their groups."""
+    silent: bool = False
+    """Its `serve` has lost touch with it."""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.kind, self.name, self.host and f"on {self.host}")))
+
+
+class FrontendRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    format: int
+    frontends: tuple[Frontend, ...] = ()
+    """The process itself, and then those that it speaks for. It is empty just before a delete in order."""
+    keeps_marks: bool = False
+    """It lifts expired holds, and takes a cordoned Dynamo worker out again when that puts its instance back."""
+
+
+SIGNED_OFF = FrontendRecord(format=FORMAT)
+
+_records = msgspec.json.Decoder(FrontendRecord)
+
+
+def read_frontend_record(value: bytes) -> FrontendRecord:
+    record = decode(_records, value)
+    check_format(record.format)
+    return record
+
+
+def bounded(using: Iterable[str]) -> frozenset[str]:
+    """Too many names to store stand for every worker."""
+    names = frozenset(using)
+    return names if sum(len(name.encode()) + 4 for name in names) <= _MOST_USED_BYTES else frozenset([EVERY_WORKER])

@@ -1,0 +1,139 @@
+"""The frontends that etcd lists, followed for the length of a drain."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import anyio
+from msgspec.structs import replace
+
+from .._support.tasks import background
+from .._support.telemetry import log
+from ..errors import EtcdError, InvalidInput
+from ..etcd import Etcd, Link
+from ..etcd import etcd_pb2 as pb
+from ..etcd.failures import Forbidden
+from ..etcd.ops import Span
+from ..etcd.scan import scan
+from ..etcd.watching import follow
+from ..format.frontends import Frontend, FrontendRecord, read_frontend_record
+from ..format.keys import Keyspace
+from ..format.records import FORMAT
+from ..registrar.worker_keys import keyspace
+from .drain_rule import Leaving, Sending, who_may_send
+
+_BLIND = "this etcd role may not read v1/frontends/, so no frontend can confirm; `rollbook doctor` gives the grant"
+_WIPED = "etcd lost its data meanwhile"
+
+
+class Roll:
+    """Who is announced, and who has vanished since it began. Start it after the write at `revision`.
+
+    `changed` is called after each change. A role that may not read the records waits out a fixed time instead.
+    With no frontend listed it waits a moment too, since an empty list doesn't show that nothing routes.
+    """
+
+    def __init__(self, etcd: Etcd, revision: int, changed: Callable[[], None]) -> None:
+        self.is_wiped = self._has_settled = False
+        self._etcd, self._revision, self._changed = etcd, revision, changed
+        self._keys = keyspace(etcd)
+        self._present: dict[bytes, Sequence[Frontend]] = {}
+        self._vanished: dict[str, Frontend] = {}
+        self._instead: Sending | None = Sending(("the list of frontends",))
+
+    def who_may_send(self, leaving: Leaving) -> Sending:
+        if self.is_wiped:
+            return Sending(unknown=(_WIPED,))
+        present = itertools.chain.from_iterable(self._present.values())
+        if not (self._instead or self._has_settled or self._present):
+            return Sending(("routers that have not announced themselves",))
+        return self._instead or who_may_send(leaving, present, self._vanished.values())
+
+    async def run(self) -> None:
+        async with background() as tasks:
+            tasks.start_soon(self._etcd.sustain, self._follow, self._interrupt)
+            await anyio.sleep(self._etcd.timing.settle)
+            self._has_settled = True
+            self._changed()
+            await anyio.sleep_forever()
+
+    def _interrupt(self, error: EtcdError) -> None:
+        self._say(Sending((f"etcd ({error})",)))
+
+    def _say(self, instead: Sending | None) -> None:
+        self._instead = instead
+        self._changed()
+
+    async def _follow(self, link: Link) -> None:
+        span = Span(*self._keys.span("frontends", ()))
+        backlog: list[pb.Event] = []
+
+        def deliver(events: Sequence[pb.Event]) -> None:
+            backlog.extend(events)
+            if self._instead is None:
+                self._apply(backlog)
+                self._changed()
+
+        async def begin() -> None:
+            await self._list(link, span)
+            self._apply(backlog)
+            self._say(None)
+
+        try:
+            await link.revision(span.start)
+        except Forbidden:
+            await self._wait_blindly()
+        async with background() as tasks:
+            await follow(link, span, lambda: tasks.start_soon(begin), deliver)
+
+    async def _wait_blindly(self) -> None:
+        seconds = self._etcd.timing.blind_wait
+        log.warning("%s", _BLIND)
+        self._say(Sending((f"{seconds:g} s to pass, in place of the frontends' reports",)))
+        await anyio.sleep(seconds)
+        self._say(Sending(unknown=(_BLIND,)))
+        await anyio.sleep_forever()
+
+    async def _list(self, link: Link, span: Span) -> None:
+        listed: list[pb.KeyValue] = []
+        revision = await scan(link, [span], listed.extend)
+        self.is_wiped |= revision < self._revision
+        self._revision = revision
+        for key in self._present.keys() - {kv.key for kv in listed}:
+            self._lose(self._present.pop(key))
+        for kv in listed:
+            self._put(kv)
+
+    def _apply(self, events: list[pb.Event]) -> None:
+        listed = self._revision
+        for event in events:
+            if event.kv.mod_revision > listed:
+                self._revision = event.kv.mod_revision
+                if event.deleted:
+                    self._lose(self._present.pop(event.kv.key, ()))
+                else:
+                    self._put(event.kv)
+        events.clear()
+
+    def _put(self, kv: pb.KeyValue) -> None:
+        before, self._present[kv.key] = self._present.get(kv.key, ()), read_stored(self._keys, kv).frontends
+        listed = {each.id for each in self._present[kv.key]}
+        for id in listed:
+            self._vanished.pop(id, None)
+        self._lose([each for each in before if each.silent and each.id not in listed])
+
+    def _lose(self, frontends: Sequence[Frontend]) -> None:
+        if frontends:
+            elsewhere = {each.id for some in self._present.values() for each in some if not each.silent}
+            self._vanished.update((each.id, each) for each in frontends if each.id not in elsewhere)
+
+
+def read_stored(keys: Keyspace, kv: pb.KeyValue) -> FrontendRecord:
+    """A record that can't be read stands for a frontend that has applied nothing."""
+    try:
+        record = read_frontend_record(kv.value)
+    except InvalidInput:
+        name = keys.printable(kv.key)
+        return FrontendRecord(format=FORMAT, frontends=(Frontend(id=name, kind="unreadable", name=name),))
+    # Only a revision from before a wipe can be as new as the record that names it.
+    honest = (each if each.applied < kv.mod_revision else replace(each, applied=0) for each in record.frontends)
+    return replace(record, frontends=tuple(honest))

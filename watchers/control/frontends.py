@@ -1,0 +1,61 @@
+"""Listing the frontends, and how far each is behind."""
+
+import time
+from typing import NamedTuple
+
+from rollbook.discovery.etcd import Etcd, Link
+from rollbook.discovery.etcd import etcd_pb2 as pb
+from rollbook.discovery.etcd.ops import Span
+from rollbook.discovery.etcd.scan import scan
+from rollbook.discovery.format.frontends import Frontend, FrontendRecord
+from rollbook.discovery.format.keys import Keyspace, format_scope, parse_scope, scopes_of
+from rollbook.discovery.frontends.roll import read_stored
+from rollbook.discovery.registrar.worker_keys import keyspace
+
+from ..fleet.entries import Verdict
+from ..sources.listing import list_once
+
+
+class Listed(NamedTuple):
+    frontend: Frontend
+    lag: float
+    """Seconds since the oldest cordon or withdrawal in its scope that it has not applied; 0 if there is none."""
+
+
+async def frontends(etcd: Etcd, scope: str = "") -> list[Listed]:
+    """Whatever has announced that it routes to workers of the scope."""
+    keys, wanted = keyspace(etcd), parse_scope(scope)
+
+    async def read(link: Link) -> list[Listed]:
+        written: dict[bytes, int] = {}
+        snapshot = await list_once(link, keys, wanted, lambda key, kv: written.update({key: kv.mod_revision}))
+        calls: dict[str, list[tuple[int, float]]] = {}
+        for verdict in snapshot.excluded.values():
+            for key, when in _roll_calls(keys, verdict):
+                for parts in scopes_of(verdict.name):
+                    calls.setdefault(format_scope(parts), []).append((written.get(key, 0), when))
+        now, listed = time.time(), []
+        for record in await stored_records(link, keys):
+            for each in record.frontends:
+                if all(ours == its for ours, its in zip(wanted, parse_scope(each.scope), strict=False)):
+                    lags = [now - when for revision, when in calls.get(each.scope, ()) if revision > each.applied]
+                    listed.append(Listed(each, max(0.001, *lags) if lags else 0))
+        return sorted(listed, key=lambda each: (each.frontend.host, each.frontend.kind, each.frontend.id))
+
+    return await etcd.attempt(read)
+
+
+async def stored_records(link: Link, keys: Keyspace) -> list[FrontendRecord]:
+    kvs: list[pb.KeyValue] = []
+    await scan(link, [Span(*keys.span("frontends", ()))], kvs.extend)
+    return [read_stored(keys, kv) for kv in kvs]
+
+
+def _roll_calls(keys: Keyspace, verdict: Verdict) -> list[tuple[bytes, float]]:
+    """The keys of the worker whose last write called the roll, each with its time."""
+    mark, lifecycle, calls = verdict.mark, verdict.lifecycle, []
+    if mark and mark.cordoned and mark.recount < (since := max(mark.since, mark.drain_since)):
+        calls.append((keys.key("marks", verdict.name), since))
+    if lifecycle and lifecycle.state == "draining":
+        calls.append((keys.key("lifecycle", verdict.name), lifecycle.since))
+    return calls

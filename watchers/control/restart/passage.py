@@ -1,0 +1,181 @@
+"""One worker's, or one group's, way through a rollout: hold, drain, restart, return."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, NamedTuple
+
+import anyio
+from msgspec.structs import replace
+
+from rollbook.discovery._support.tasks import gather
+from rollbook.discovery.errors import RollbookError, UnknownWorker
+from rollbook.discovery.etcd import Etcd
+from rollbook.discovery.format.holds import holds_of
+from rollbook.discovery.format.records import Mark
+from rollbook.discovery.frontends.drain_rule import Draining
+from rollbook.discovery.registrar import marks
+
+from ...fleet.entries import Verdict
+from ...fleet.snapshot import Snapshot
+from ...watching import Watch
+from ..holding import Held
+from ..proof import prove_idle
+from ..target import ActionResult, for_each
+from .command import run_for
+from .stamps import Stamp, Stamps
+from .turns import HOLD, Turns
+from .units import Returns, has_left, incarnation_of, label_of
+
+Stage = Literal["planned", "skipped", "waiting", "draining", "restarting", "returning", "done", "held", "unsure"]
+DONE_BEFORE = "another run of the same command has done it"
+
+
+class Step(NamedTuple):
+    """Where the restart of one worker, or of a group, stands."""
+
+    worker: str
+    stage: Stage
+    """`held`: the rollout has ended early, and leaves it cordoned."""
+    note: str = ""
+
+
+class Unproved(RollbookError):
+    """A drain ended without proof, so the worker was not restarted."""
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """What the passages of one `restart` share."""
+
+    etcd: Etcd
+    fleet: Watch
+    turns: Turns
+    stamps: Stamps
+    returns: Returns
+    command: str | None
+    restarts: bool
+    allow_unproved: bool
+    timeout: float
+    progress: Callable[[Step], None]
+
+
+class Passage:
+    """If it ends early, a unit that nothing was done to goes back into service. Any other stays held, and says so."""
+
+    def __init__(self, rollout: Rollout, unit: list[Verdict]) -> None:
+        self._rollout, self._unit = rollout, unit
+        self._names = [each.name for each in unit]
+        self._step = Step(label_of(unit), "planned")
+        self._is_touched = any(map(rollout.stamps.is_begun, unit))
+
+    async def run(self, done: set[str]) -> Step:
+        turns = self._rollout.turns
+        try:
+            held = await turns.take(self._names, done, partial(self._report, "waiting"))
+            if held:
+                await self._pass(held)
+        except BaseException:
+            if turns.may_hold(self._names):
+                await self._give_up()
+            raise
+        self._report("done" if held else "skipped", "" if held else DONE_BEFORE)
+        return self._step
+
+    async def _pass(self, held: Held) -> None:
+        now = [held.listed.get(each.name) or each for each in self._unit]
+        outgoing = {each.name: self._outgoing(each) for each in now if self._rollout.restarts}
+        present = [each for each in now if not has_left(each)]
+        if due := [each for each in present if outgoing.get(each.name) in (None, incarnation_of(each))]:
+            await self._drain(held, [each.name for each in present])
+            await self._restart(due)
+        with self._patience():
+            await self._rollout.fleet.wait_for(partial(self._is_back, outgoing))
+        with anyio.CancelScope(shield=True):
+            await self._finish()
+
+    def _outgoing(self, verdict: Verdict) -> str:
+        """The incarnation that must end. An interrupted run may have begun a new one, which counts unless it failed."""
+        stamp, state = self._rollout.stamps.read(verdict), verdict.lifecycle and verdict.lifecycle.state
+        carries_on = stamp and stamp.stage == "begun" and (state in ("starting", "ready") or has_left(verdict))
+        return stamp.incarnation if stamp and carries_on else incarnation_of(verdict)
+
+    async def _drain(self, held: Held, names: list[str]) -> None:
+        def show(now: Draining) -> None:
+            if now.phase == "busy":
+                self._report("draining", f"waiting for {', '.join(now.waiting_for)}")
+
+        self._report("draining")
+        with self._patience():
+            drained = await prove_idle(self._rollout.etcd, held, names, HOLD, show)
+        for each in drained:
+            # A sidecar waits for its engine once more, by its connections or by the clock, before it restarts it.
+            will_do = each.phase == "idle" or (each.frontends_let_go and not self._rollout.command)
+            if not (will_do or self._rollout.allow_unproved):
+                raise Unproved(f"{each.worker} may still have requests, so it was not restarted: {each.note}")
+
+    async def _restart(self, due: list[Verdict]) -> None:
+        command = self._rollout.command
+
+        def begin(incarnation: str, mark: Mark) -> Mark:
+            if HOLD not in holds_of(mark):
+                raise RollbookError("it was uncordoned just before its restart")
+            stamp = self._rollout.stamps.text(Stamp("begun", incarnation))
+            return replace(mark, rollout=stamp, restart="" if command else incarnation)
+
+        self._is_touched = True
+        self._report("restarting")
+        await edit_marks(self._rollout.etcd, {each.name: partial(begin, incarnation_of(each)) for each in due})
+        if command:
+            engines = {each.url or each.name: each for each in reversed(due)}
+            with self._patience():
+                await gather(partial(run_for, command, each) for each in engines.values())
+
+    def _is_back(self, outgoing: dict[str, str], now: Snapshot) -> bool:
+        if not self._rollout.command and (left := [name for name in self._names if has_left(now.get(name))]):
+            raise RollbookError(f"{left[0]} did not come back: its sidecar has ended; see its log")
+        if lacks := now.error or self._rollout.returns.lack(now, self._unit, outgoing):
+            self._report("returning", lacks)
+        return not lacks
+
+    async def _finish(self) -> None:
+        rollout, now = self._rollout, self._rollout.fleet.current
+
+        def done(mark: Mark) -> Mark:
+            return replace(rollout.turns.release(mark), restart="", rollout=rollout.stamps.text(Stamp("done", "")))
+
+        successors = [rollout.returns.successor(now, each) for each in self._unit if has_left(now.get(each.name))]
+        await edit_marks(rollout.etcd, dict.fromkeys([*filter(None, successors), *self._names], done))
+
+    async def _give_up(self) -> None:
+        if not self._is_touched:
+            with anyio.move_on_after(self._rollout.etcd.timing.call_timeout, shield=True), suppress(RollbookError):
+                await edit_marks(self._rollout.etcd, dict.fromkeys(self._names, self._rollout.turns.release))
+                return
+        lift = f"rollbook uncordon {self._names[0]} --hold {HOLD}{', and so for each member' * (len(self._names) > 1)}"
+        self._report("held", f"run the same command again to carry on, or lift the hold: {lift}")
+
+    @contextmanager
+    def _patience(self) -> Iterator[None]:
+        with anyio.move_on_after(self._rollout.timeout) as scope:
+            yield
+        if scope.cancelled_caught:
+            name, stage, note = self._step
+            raise RollbookError(f"{name} is still {stage} after {self._rollout.timeout:g} s{note and ': '}{note}")
+
+    def _report(self, stage: Stage, note: str = "") -> None:
+        if (step := Step(self._step.worker, stage, note)) != self._step:
+            self._step = step
+            self._rollout.progress(step)
+
+
+async def edit_marks(etcd: Etcd, edits: dict[str, marks.Edit]) -> None:
+    async def edit(name: str) -> ActionResult:
+        with suppress(UnknownWorker):
+            await marks.edit_mark(etcd, name, edits[name])
+        return ActionResult(name, True)
+
+    for result in await for_each(edits, edit):
+        if result.error:
+            raise RollbookError(f"{result.worker}: {result.error}")

@@ -1,0 +1,64 @@
+"""Which workers restart together, and when they count as back. It does no I/O."""
+
+from collections.abc import Collection, Mapping
+
+from ...fleet.entries import Verdict, as_worker, duty, group_name_of, is_only_a_mark
+from ...fleet.snapshot import Snapshot
+
+
+def units_of(snapshot: Snapshot, chosen: Collection[Verdict]) -> list[list[Verdict]]:
+    """A group is one, and so are the models of one engine. Those that take no traffic now come first."""
+    names = {each.name for each in chosen}
+    together: dict[str, list[Verdict]] = {}
+    for verdict in snapshot.verdicts():
+        if verdict.lifecycle or as_worker(verdict) or verdict.name in names:
+            together.setdefault(_unit_key(verdict), []).append(verdict)
+    keys = together.keys() & set(map(_unit_key, chosen))
+    units = [sorted(together[key], key=lambda each: each.name) for key in keys]
+    return sorted(units, key=lambda unit: (any(each.name in snapshot.workers for each in unit), unit[0].name))
+
+
+def _unit_key(verdict: Verdict) -> str:
+    return group_name_of(verdict) or (verdict.lifecycle and verdict.url) or verdict.name
+
+
+def label_of(unit: list[Verdict]) -> str:
+    return group_name_of(unit[0]) or unit[0].name
+
+
+def incarnation_of(verdict: Verdict | None) -> str:
+    return verdict.lifecycle.incarnation if verdict and verdict.lifecycle else ""
+
+
+def has_left(verdict: Verdict | None) -> bool:
+    return verdict is None or is_only_a_mark(verdict)
+
+
+class Returns:
+    """A worker is back as a new incarnation that is ready, or as a new worker with its duty, such as a new pod."""
+
+    def __init__(self, before: Snapshot) -> None:
+        self._taken = {each.name for each in before.verdicts()}
+        self._successors: dict[str, str] = {}
+
+    def lack(self, snapshot: Snapshot, unit: list[Verdict], outgoing: Mapping[str, str]) -> str:
+        """Why the unit is not back; empty if it is. `outgoing` has the incarnations that must end."""
+        for before in unit:
+            name, now = before.name, snapshot.get(before.name)
+            if now is None or has_left(now) or now.unconfirmed:
+                if not self.successor(snapshot, before) and (as_worker(before) or len(unit) == 1):
+                    return f"{name} is not registered"
+            elif outgoing.get(name) == incarnation_of(now):
+                return f"{name} has not restarted"
+            elif now.lifecycle and now.lifecycle.state != "ready":
+                return f"{name} is {now.lifecycle.state}{now.lifecycle.reason and ': '}{now.lifecycle.reason}"
+        return ""
+
+    def successor(self, snapshot: Snapshot, before: Verdict) -> str:
+        if before.name not in self._successors and (old := as_worker(before)):
+            for name, new in snapshot.workers.items():
+                if name not in self._taken and duty(new) == duty(old):
+                    self._taken.add(name)
+                    self._successors[before.name] = name
+                    break
+        return self._successors.get(before.name, "")
