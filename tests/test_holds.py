@@ -6,10 +6,11 @@ from functools import partial
 
 import pytest
 
-from rollbook.discovery import Membership, Unreachable, connect, register
+from rollbook.discovery import InvalidInput, Membership, Unreachable, connect, register
 from rollbook.discovery._support.tasks import gather
 from rollbook.discovery.etcd import Link, ops
-from rollbook.discovery.format.holds import holds_of
+from rollbook.discovery.format.holds import UNMARKED, holds_of, with_hold
+from rollbook.discovery.format.records import Hold
 from rollbook.watchers import Selector, WouldEmpty, cordon, prune_marks, taint, uncordon, watch
 from rollbook.watchers.control import holding
 from rollbook.watchers.control.manifests import DeclaredModel, ManifestFile, apply
@@ -167,6 +168,22 @@ async def test_placing_a_hold_again_neither_shortens_it_nor_drops_its_reason(etc
     await cordon(etcd, name(1), reason="reboot", duration=1)
     (hold,) = (await holds(etcd, 1)).values()
     assert (hold.reason, hold.until) == ("ECC errors; reboot", 0) and "@" in hold.by
+
+
+def test_a_script_that_places_its_hold_again_and_again_does_not_fill_the_mark():
+    marked = UNMARKED
+    for number in range(500):
+        marked = with_hold(marked, "cron", Hold(reason=f"check {number} failed"))
+    assert marked.reason.startswith("check 0 ") and marked.reason.endswith("…; check 499 failed")
+    assert len(marked.reason) < 1100
+
+
+async def test_a_cordon_is_refused_where_the_minimum_is_unknown_or_the_reason_is_not_text(etcd):
+    await write(etcd, workers([1, 2]) | manifest(min_ready="two"))
+    with pytest.raises(WouldEmpty, match="unknown, since the manifest is invalid"):
+        await cordon(etcd, name(1))
+    with pytest.raises(InvalidInput, match="UTF-8"):
+        await cordon(etcd, name(1), reason="caf\udce9", force=True)
 
 
 async def test_a_hold_expires_by_its_worker_or_else_by_serve(cluster, etcd):

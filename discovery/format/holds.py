@@ -18,6 +18,8 @@ WORKER_HOLD, SCOPE_HOLD = "worker", "scope"
 
 UNMARKED = Mark(format=FORMAT)
 
+_LONGEST_HISTORY = 1000
+
 
 def holds_of(mark: Mark | None) -> Mapping[str, Hold]:
     if mark is None or not mark.cordoned:
@@ -40,7 +42,10 @@ def with_hold(mark: Mark, name: str, hold: Hold) -> Mark:
     holds = holds_of(mark)
     if old := holds.get(name):
         until = old.until and hold.until and max(old.until, hold.until)
-        hold = replace(old, reason=_joined(old.reason, hold.reason), until=until, lease=hold.lease)
+        reason = _joined(old.reason, hold.reason)
+        if reason != old.reason and len(old.reason) > _LONGEST_HISTORY:  # Or a script would fill the mark in time.
+            reason = _joined(old.reason[:_LONGEST_HISTORY] + "…", hold.reason)
+        hold = replace(old, reason=reason, until=until, lease=hold.lease)
     return with_holds(mark, {**holds, name: hold})
 
 

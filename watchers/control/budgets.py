@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from rollbook.discovery.errors import RollbookError
 from rollbook.discovery.format.holds import holds_of
+from rollbook.discovery.format.keys import manifest_name
 from rollbook.discovery.format.records import Hold
 
 from ..fleet.entries import duty, group_name_of, units_by_duty
@@ -27,7 +28,9 @@ def check_budgets(snapshot: Snapshot, leaving: Collection[str]) -> None:
     for (namespace, model, role), units in sorted(units_by_duty(snapshot.workers.values()).items()):
         manifest, left = snapshot.manifest(namespace, model), units - lost
         minimum = manifest.min_ready if manifest else 1
-        if len(left) < min(minimum, len(units)):
+        if left != units and (unread := snapshot.excluded.get(manifest_name(namespace, model))):
+            refusals.append(f"{model!r} in {namespace} with a minimum that is unknown, since {unread.reason}")
+        elif len(left) < min(minimum, len(units)):
             count = f"only {_some(sorted(left))}" if left else "no worker"
             refusal = f"{count} for {model!r} in {namespace} ({role}), which must keep {minimum}"
             held = [

@@ -6,6 +6,7 @@ away afterwards, since the marks alone are what rollbook's watchers, and the nex
 """
 
 import getpass
+import re
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -52,6 +53,8 @@ class Held(NamedTuple):
 def placing(target: Target, hold: str | None, reason: str, duration: float | None, by: str | None) -> Edit:
     require(str, "text", reason=reason)
     require(str | None, "text", by=by)
+    if re.search("[\ud800-\udfff]", reason + (by or "")):
+        raise InvalidInput("the reason, or who gives it, is not valid UTF-8")
     if duration is not None and not 0 < duration <= MAX_DURATION:
         raise InvalidInput("a hold's duration must be above 0, and at most ten years")
     name, now = target.hold_name(hold), round(time.time(), 3)

@@ -116,6 +116,11 @@ async def apply(etcd: Etcd, declared: ManifestFile, *, prune: bool = False, dry_
                 writes += [ops.put(key, value) for key, value in wanted.items()][:1]
             if dry_run or not writes:
                 return sent or differences  # A write whose reply was lost may have done it.
+            if (size := sum(each.ByteSize() + 8 for each in writes)) > ops.MAX_BATCH_BYTES:
+                raise InvalidInput(
+                    f"the changes take {size:,} bytes, and etcd takes {ops.MAX_BATCH_BYTES:,} at once;"
+                    " apply the models in several files, without --prune"
+                )
             sent = differences
             if (await link.txn(ops.nested(writes), [ops.none_newer(span, listed.header.revision)])).succeeded:
                 return differences

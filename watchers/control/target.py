@@ -95,7 +95,7 @@ class Target:
                     choice.unsure.append(verdict.name)
         if not choice.chosen:
             matching = f" that matches {self.where}" if self.where.narrows else ""
-            loading = f"; {len(choice.unsure)} with no card yet may come to" if choice.unsure else ""
+            loading = f"; {min(choice.unsure)} has no card yet, and may or may not" if choice.unsure else ""
             raise UnknownWorker(f"{self.scope or 'the fleet'} has no worker{matching}{loading}")
         return choice
 
