@@ -1,42 +1,18 @@
 """Secured clusters, with exactly the roles that the docs give."""
 
-import re
-import shlex
-from contextlib import contextmanager
 from pathlib import Path
 
 import anyio
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import serialization
 
-from rollbook.discovery import AccessDenied, Credentials, connect, register
+from rollbook.discovery import AccessDenied, register
 from rollbook.watchers import cordon, drain, taint, uncordon, watch
 from tests.rig.certificates import Authority
 from tests.rig.cluster import Cluster
 from tests.rig.processes import run
-from tests.rig.programs import ROOT
 from tests.rig.records import CARD, registered
+from tests.rig.roles import PASSWORD, as_user, jwt_flag, with_passwords
 from tests.rig.waiting import eventually, live_with, until
-
-PASSWORD = "correct horse"
-
-
-@contextmanager
-def with_passwords(version, *flags):
-    with Cluster(version, flags=["--bcrypt-cost=4", *flags]) as cluster:
-        for line in re.findall(r"^etcdctl (role .*)$", (ROOT / "docs/security.md").read_text(), re.MULTILINE):
-            cluster.ctl(*shlex.split(line))
-        cluster.ctl("role", "add", "root")
-        for user in ("root", "worker", "frontend", "operator"):
-            cluster.ctl("user", "add", f"{user}:{PASSWORD}")
-            cluster.ctl("user", "grant-role", user, user)
-        cluster.ctl("auth", "enable")
-        yield cluster
-
-
-def as_user(cluster, user, password=PASSWORD):
-    return connect(cluster.endpoints, credentials=Credentials(username=user, password=password))
 
 
 def logins(cluster):
@@ -76,11 +52,7 @@ async def test_the_documented_roles_are_enough_and_no_more(version):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["simple", "jwt"])
 async def test_tokens_are_renewed_when_they_expire_and_when_etcd_restarts(version, tmp_path, kind):
-    cert, key = Authority(tmp_path).issue("jwt")
-    public = x509.load_pem_x509_certificate(cert.read_bytes()).public_key()
-    cert.write_bytes(public.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo))
-    jwt = f"--auth-token=jwt,pub-key={cert},priv-key={key},sign-method=ES256,ttl=2s"
-    with with_passwords(version, jwt if kind == "jwt" else "--auth-token-ttl=2") as cluster:
+    with with_passwords(version, jwt_flag(tmp_path, "2s") if kind == "jwt" else "--auth-token-ttl=2") as cluster:
         async with as_user(cluster, "worker") as worker, as_user(cluster, "frontend") as frontend:
             async with watch(frontend) as fleet, registered(worker, 1) as me:
                 before = logins(cluster)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -27,7 +28,9 @@ def write_model_folder(folder):
         "tokenizer_config.json": {"chat_template": "{{ messages }}"},
     }
     for name, content in files.items():
-        (Path(folder) / name).write_text(json.dumps(content))
+        draft = Path(folder) / f".{os.getpid()}"  # The workers of one model share the folder.
+        draft.write_text(json.dumps(content))
+        draft.replace(Path(folder) / name)
 
 
 class Node:
@@ -35,7 +38,8 @@ class Node:
         self.folder = folder
         self.runtime = dynamo.DistributedRuntime(asyncio.get_running_loop(), "etcd", "tcp", event_plane="zmq")
         self.endpoint = self.runtime.endpoint(sys.argv[1])
-        self.client = self.router = self.serving = None
+        self.client = self.router = self.serving = self.metrics = None
+        self.requests = 0
 
     async def _register(self, role, **options):
         kind = dynamo.ModelType.Prefill if role == "prefill" else dynamo.ModelType.Chat | dynamo.ModelType.Completions
@@ -44,7 +48,8 @@ class Node:
 
     async def serve(self, role="aggregated", needs=(), **fields):
         async def echo(request):
-            yield request
+            self.requests += 1
+            yield {"token_ids": [0], "finish_reason": "stop"} if "token_ids" in request else request
 
         config = dynamo.ModelRuntimeConfig()
         for name, value in fields.items():
@@ -52,6 +57,30 @@ class Node:
         await self._register(role, runtime_config=config, needs=[[ROLES[each]] for each in needs])
         self.serving = asyncio.ensure_future(self.endpoint.serve_endpoint(echo))
         return f"{self.endpoint.connection_id():x}"
+
+    async def served(self):
+        return self.requests
+
+    async def publish_metrics(self):
+        self.metrics = dynamo.WorkerMetricsPublisher()
+        await self.metrics.create_endpoint(self.endpoint)
+        self.metrics.publish(0, kv_used_blocks=1)
+
+    async def sleep(self):
+        """What Dynamo's engines do to discovery when they sleep."""
+        await self.endpoint.unregister_endpoint_instance()
+
+    async def wake(self):
+        await self.endpoint.register_endpoint_instance()
+
+    async def serve_http(self, port, mode):
+        """The frontend, as `python -m dynamo.frontend` starts it."""
+        routing = dynamo.RouterConfig(getattr(dynamo.RouterMode, mode), dynamo.KvRouterConfig(use_kv_events=False))
+        arguments = dynamo.EntrypointArgs(
+            dynamo.EngineType.Dynamic, http_host="127.0.0.1", http_port=port, router_config=routing
+        )
+        engine = await dynamo.make_engine(self.runtime, arguments)
+        self.serving = asyncio.ensure_future(dynamo.run_input(self.runtime, "http", engine))
 
     async def add_lora(self, name):
         await self._register("aggregated", lora_name=name, base_model_path=self.folder)
@@ -96,7 +125,8 @@ async def main(folder):
     node = Node(folder)
     while line := await asyncio.to_thread(sys.stdin.readline):
         number, method, arguments = json.loads(line)
-        print(f"answer {number}:", json.dumps(await getattr(node, method)(**arguments)), flush=True)
+        answer = json.dumps(await getattr(node, method)(**arguments))
+        print(f"answer {number}: {answer}\n", end="", flush=True)  # In one write, so that no reader sees half.
 
 
 asyncio.run(main(tempfile.gettempdir()))

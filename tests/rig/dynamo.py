@@ -15,8 +15,9 @@ def dynamo_env(endpoints):
 class Dynamo(Process):
     """`tests/programs/dynamo_node.py`, whose methods are called through its input."""
 
-    def __init__(self, endpoints, endpoint):
-        super().__init__(dynamo_python(), "tests/programs/dynamo_node.py", endpoint, env=dynamo_env(endpoints))
+    def __init__(self, endpoints, endpoint, env=None):
+        env = dynamo_env(endpoints) | (env or {})
+        super().__init__(dynamo_python(), "tests/programs/dynamo_node.py", endpoint, env=env)
         self._calls = count()
 
     async def ask(self, method, **arguments):

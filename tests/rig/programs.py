@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ BIN = Path(sys.executable).parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rollbook-tests"
 
 CONDA_PACKAGES = {"llama-server": "llama.cpp * cpu*", "etcd": "etcd=3.4", "ollama": "ollama 0.24.* cpu*"}
+FIRST_RELEASE = "1a1c150"
 
 
 @contextmanager
@@ -52,26 +54,45 @@ def dynamo_python():
 
 
 def etcd(version):
-    """conda-forge has a 3.4. A 3.5 comes from `ETCD_35_BINARY`, or from Debian 13 by way of apt."""
+    """conda-forge has a 3.4. A 3.5 comes from `ETCD_35_BINARY`, or from Debian 13, and the `newest` from Debian sid."""
     if version == "3.4":
         return conda("etcd")
+    if version == "newest":
+        return _newest_etcd()
     if given := os.environ.get("ETCD_35_BINARY"):
         return given
     binary = CACHE / "etcd-3.5"
     with alone("etcd-3.5"):
         if not binary.exists():
-            _unpack_from_trixie("etcd-server", "usr/bin/etcd", binary)
+            with _unpacked_from_debian("trixie", "etcd-server") as files:
+                shutil.move(files / "usr/bin/etcd", binary)
     return str(binary)
 
 
-def _unpack_from_trixie(package, member, destination):
+def _newest_etcd():
+    """Whichever sid has. It runs on sid's own C library, since it may come to need a newer one than this machine's."""
+    home = CACHE / "etcd-newest"
+    with alone(home.name):
+        if not (home / "etcd").exists():
+            shutil.rmtree(home, ignore_errors=True)
+            with _unpacked_from_debian("sid", "etcd-server", "libc6") as files:
+                shutil.move(files, home)
+            loader = next(home.glob("usr/lib/*/ld-linux*"))
+            command = shlex.join(map(str, (loader, "--library-path", loader.parent, home / "usr/bin/etcd")))
+            (home / "etcd").touch(0o755)
+            (home / "etcd").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    return str(home / "etcd")
+
+
+@contextmanager
+def _unpacked_from_debian(suite, *packages):
     listing = ["apt-get", "update", "--print-uris"]
     mirror = re.search(r"'(\S+/debian)/dists/", subprocess.check_output(listing, text=True))[1]
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch)
         (home / "lists/partial").mkdir(parents=True)
         keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
-        (home / "sources.list").write_text(f"deb [signed-by={keyring}] {mirror} trixie main\n")
+        (home / "sources.list").write_text(f"deb [signed-by={keyring}] {mirror} {suite} main\n")
         folders = {
             "Etc::sourcelist": "sources.list",
             "Etc::sourceparts": "none",
@@ -80,9 +101,18 @@ def _unpack_from_trixie(package, member, destination):
         }
         apt = ["apt-get", "-qq", *(f"-oDir::{option}={home / path}" for option, path in folders.items())]
         subprocess.run([*apt, "update"], check=True)
-        subprocess.run([*apt, "download", package], cwd=home, check=True)
-        subprocess.run(["dpkg-deb", "-x", *home.glob("*.deb"), home / "files"], check=True)
-        shutil.move(home / "files" / member, destination)
+        subprocess.run([*apt, "download", *(f"{each}/{suite}" for each in packages)], cwd=home, check=True)
+        for package in home.glob("*.deb"):
+            subprocess.run(["dpkg-deb", "-x", package, home / "files"], check=True)
+        yield home / "files"
+
+
+def first_release():
+    """The folder of release 0.1.0's `rollbook` and `python`."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = Path(folder) / "rollbook-0.1.0.tar.gz"
+        subprocess.run(["git", "archive", "--prefix=rollbook/", "-o", archive, FIRST_RELEASE], cwd=ROOT, check=True)
+        return Path(python_with("rollbook-0.1.0", archive)).parent
 
 
 def chromium():
