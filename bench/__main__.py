@@ -7,7 +7,8 @@ import anyio
 
 from . import report
 
-SUITES = "watch shapes load groups interfaces page relay routing ranks sidecar recovery capacity".split()  # noqa: SIM905
+_NAMES = "watch cache shapes load groups interfaces page relay routing affinity ranks sidecar recovery capacity"
+SUITES = _NAMES.split()
 
 parser = argparse.ArgumentParser(prog="python -m bench")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=" ".join(SUITES))
