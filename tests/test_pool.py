@@ -11,6 +11,7 @@ from rollbook.discovery._support.tasks import task_group
 from rollbook.watchers import Selector, watch
 from rollbook.watchers.fleet.selector import ANY
 from rollbook.watchers.routing import NoMatch, WorkerLost, pool
+from tests.rig.pools import all_made
 from tests.rig.records import Offline, card, gone, instance, lifecycle, mark, name, worker, workers
 from tests.rig.waiting import eventually
 
@@ -124,6 +125,17 @@ async def test_sticky_keys_are_spread_and_few_move():
         await eventually(lambda: name(11) in pooled.clients)
         moved = {(was, now) for key, was in before.items() if (now := pooled.pick(key=f"user-{key}").id) != was}
         assert moved and all(was == "3" or now == "b" for was, now in moved)
+
+
+async def test_keys_map_as_in_every_release_however_the_fleet_came_to_be():
+    rig, leavers = Rig(worker(40)), gone(workers([*range(8, 30), 40]))
+    async with rig.pool() as pooled:
+        for change in (workers(range(1, 4)), workers(range(4, 30)), leavers, gone(worker(7))):
+            pooled.pick(key="makes the ring")
+            rig.write(change)
+            await all_made(rig.fleet.view, pooled)
+        owners = "".join(pooled.pick(key=f"user-{key}").id for key in range(40))
+        assert owners == "5153633226464464436231145661555123212525"  # As release 0.1.0 gives them.
 
 
 async def test_acquire_waits_up_to_its_deadline():

@@ -157,7 +157,7 @@ async def test_affinity_holds_until_a_worker_is_crowded_and_then_spills_in_one_o
             assert {workers.pick(affinity="hot").name for _ in range(10)} == {home}
             tickets = [await workers.checkout(affinity="hot") for _ in range(10 * size)]
             orders.append([ticket.worker.name for ticket in tickets[:8]])
-            assert orders[-1][:2] == [home] * 2 and max(workers.in_flight.values()) <= 1.25 * 10 + 2
+            assert orders[-1][:3] == [home] * 3 and max(workers.in_flight.values()) <= 1.25 * 10 + 3
             assert workers.pick(key="hot").name == home
             for ticket in tickets:
                 ticket.release()

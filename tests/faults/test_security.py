@@ -5,7 +5,8 @@ from pathlib import Path
 import anyio
 import pytest
 
-from rollbook.discovery import AccessDenied, register
+from rollbook.discovery import AccessDenied, Credentials, connect, register
+from rollbook.discovery._support.timing import Timing
 from rollbook.watchers import cordon, drain, taint, uncordon, watch
 from tests.rig.certificates import Authority
 from tests.rig.cluster import Cluster
@@ -17,6 +18,18 @@ from tests.rig.waiting import eventually, live_with, until
 
 def logins(cluster):
     return cluster.members[0].metric('grpc_server_started_total{grpc_method="Authenticate".*}')
+
+
+async def test_a_cache_does_not_cover_up_a_wrong_password(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROLLBOOK_CACHE_DIR", str(tmp_path))
+    with with_passwords("3.4") as cluster:
+        async with as_user(cluster, "frontend") as frontend, watch(frontend):
+            pass
+        assert PASSWORD.encode() not in next(tmp_path.glob("*.view")).read_bytes()
+        wrong = Credentials(username="frontend", password="wrong")
+        with pytest.raises(AccessDenied):
+            async with connect(cluster.endpoints, credentials=wrong, timing=Timing(cache_wait=30)):
+                pass
 
 
 async def test_the_documented_roles_are_enough_and_no_more(version):

@@ -2,12 +2,16 @@
 
 import os
 import signal
+import socket
 from contextlib import ExitStack
 
+import aiohttp
+import grpc
 import openai
 import pytest
 
 from rollbook.watchers import watch
+from rollbook.watchers.routing.pool.connection_errors import fault_in
 from tests.rig.llama import Llama
 from tests.rig.ports import free_port
 from tests.rig.processes import Process, children, rollbook
@@ -32,6 +36,33 @@ async def served_by(client, requests=6):
         assert [chunk async for chunk in stream][-1].choices[0].finish_reason == "length"
         ids.add(stream.response.headers["X-Worker"])
     return ids
+
+
+@pytest.mark.parametrize("host", ["refusing", "silent"])
+async def test_each_clients_failure_to_connect_is_recognised(host):
+    async def with_aiohttp():
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(sock_connect=0.2)) as session:
+            await session.get(f"http://{address}")
+
+    async def with_openai():
+        async with openai.AsyncOpenAI(base_url=f"http://{address}", api_key="x", max_retries=0, timeout=0.2) as client:
+            await client.models.list()
+
+    async def with_grpc():
+        async with grpc.aio.insecure_channel(address) as channel:
+            await channel.unary_unary("/a/b")(b"")
+
+    with socket.socket() as server, socket.socket() as filler:
+        server.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+        if host == "silent":  # With a full backlog, Linux drops a connect as a lost host would.
+            server.listen(0)
+            filler.connect(server.getsockname())
+        expected = {with_aiohttp: "unreachable", with_openai: "unreachable"}
+        for call, fault in (expected if host == "silent" else expected | {with_grpc: "broken"}).items():
+            with pytest.raises((aiohttp.ClientError, openai.APIError, grpc.RpcError)) as raised:
+                await call()
+            assert fault_in(raised.value) == fault
 
 
 async def test_it_streams_across_a_hang_up_a_kill_and_a_restart_with_etcd_down(cluster, etcd, model, tmp_path):

@@ -1,8 +1,6 @@
 """Choosing among the workers that one selector matches."""
 
-import hashlib
 import random
-import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Generic, NamedTuple
@@ -11,14 +9,13 @@ from ...fleet.selector import Selector
 from ...fleet.shares import Part, divide, part_of
 from ...fleet.snapshot import Snapshot
 from .mix import Mix
-from .request import Key, Request
-from .tier import C, Probes
+from .request import Request
+from .ring import Probes, probes_of
+from .tier import C
 from .wheel import Spinner, Wheel
 
 # The workers that a key spills to in a fixed order, before it takes the least loaded.
 _SPILLS = 8
-
-_unpack_probes = struct.Struct("4q").unpack
 
 
 class _Place(NamedTuple):
@@ -76,10 +73,10 @@ class Balancer(Generic[C]):
         mix = wheel.choices[0]
         key = request.affinity if request.key is None else request.key
         if key is not None:
-            probes = _probes(key)
+            probes = probes_of(key)
             if len(wheel.choices) > 1:
                 mix = wheel.at((probes[0] & 0xFFFF_FFFF) * 2.0**-32)  # The ring goes by the high bits.
-            member = (tier := mix.tier_for(probes)).owner(probes)
+            member = (tier := mix.tier_for(probes)).ring().owner(probes)
             if request.key is None:
                 if mix.is_crowded(member, tier) or not _suits(member, request):
                     member = self._spill(mix, probes, request)
@@ -99,8 +96,8 @@ class Balancer(Generic[C]):
 
     def _spill(self, mix: Mix[C], probes: Probes, request: Request) -> C:
         for _ in range(_SPILLS):
-            probes = _probes(probes[0].to_bytes(8, signed=True))
-            member = (tier := mix.tier_for(probes)).owner(probes)
+            probes = probes_of(probes[0].to_bytes(8, signed=True))
+            member = (tier := mix.tier_for(probes)).ring().owner(probes)
             if _suits(member, request) and not mix.is_crowded(member, tier):
                 return member
         return mix.least()
@@ -113,7 +110,7 @@ class Balancer(Generic[C]):
                 each for each in members if each.worker.name not in tried and (not accepts or accepts(each.worker))
             ]:
                 if key is not None:
-                    usable = [max(usable, key=lambda each: _probes(f"{each.worker.name} {key!r}"))]
+                    usable = [max(usable, key=lambda each: probes_of(f"{each.worker.name} {key!r}"))]
                 request.needs_room_in = mix if key is None else usable[0]
                 return min((each for each in usable if not each.is_full), key=self._load_by_pull, default=None)
         request.needs_room_in = None
@@ -137,7 +134,3 @@ def _suits(member: C, request: Request) -> bool:
     if member.is_full or (request.tried and member.worker.name in request.tried):
         return False
     return request.accepts is None or request.accepts(member.worker)
-
-
-def _probes(key: Key) -> Probes:
-    return _unpack_probes(hashlib.blake2s(key.encode(errors="surrogatepass") if isinstance(key, str) else key).digest())

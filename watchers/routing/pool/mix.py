@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Generic
 
-from .tier import SMALL_TIER, C, Probes, Tier
+from .ring import Probes
+from .tier import SMALL_TIER, C, Tier
 from .wheel import Spinner, Wheel
 
-# A worker is crowded when it holds more than this many times its share of the load, and one request more.
-CROWDED_AT = 1.25
+# A worker is crowded when it holds more than this many times its share of the load, and some requests more.
+# With fewer of those, chance alone would crowd a light worker often enough to cost it a part of its share.
+CROWDED_AT, SLACK = 1.25, 2
 
 
 class Mix(Generic[C]):
@@ -79,21 +81,20 @@ class Mix(Generic[C]):
         """Weighted rendezvous hashing, so that a change to one tier moves no key between two others."""
         if self._only:
             return self._only
-        key, highest = probes[1], -math.inf
+        key, highest = float(probes[1] & 0xFFFF_FFFF), -math.inf
         for tier in self._wheel.choices:
-            draw = ((key * tier.seed & 0xFFFF_FFFF_FFFF_FFFF) + 1) * 2.0**-64
-            if (score := math.log(draw) / (len(tier.members) * tier.pull)) > highest:
+            if (score := math.log2(key * tier.seed % 1.0 or 1.0) / (len(tier.members) * tier.pull)) > highest:
                 best, highest = tier, score
         return best
 
     def is_crowded(self, member: C, tier: Tier[C]) -> bool:
-        if member.load <= 1:
+        if member.load <= SLACK:
             return False
         if (lasts := self._mean_lasts - 1) < 0:  # A large mix is summed only now and then, at the same cost a pick.
-            lasts = self._size // 4 if self._size > SMALL_TIER else 0
+            lasts = self._size // 2 if self._size > SMALL_TIER else 0
             self._mean_load = sum([each.load for tier in self._wheel.choices for each in tier.members]) / self._pull
         self._mean_lasts = lasts
-        return member.load > CROWDED_AT * self._mean_load * tier.pull + 1
+        return member.load > CROWDED_AT * self._mean_load * tier.pull + SLACK
 
 
 def _wheel(tiers: list[Tier[C]]) -> Wheel[Tier[C]]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from msgspec import structs
+
 from ...fleet.entries import Worker
 from ...fleet.kv_transfer import Reach
 from ...fleet.selector import Selector
@@ -11,14 +13,15 @@ from .request import Request
 
 
 def prefill_request(request: Request, picker: Picker[Any]) -> Request:
-    return replace(request, where=replace(request.where, role="prefill"), accepts=_HasPartner(picker, request.where))
+    where = replace(request.where, role="prefill")
+    return structs.replace(request, where=where, accepts=_HasPartner(picker, request.where))
 
 
 def decode_request(request: Request, prefill: Worker, timeout: float | None) -> Request:
     """A key holds here too. A prefix is cached where it was prefilled, so affinity doesn't."""
     reach = Reach.of(prefill)
     where = _partners(request.where, reach)
-    return replace(request, where=where, affinity=None, timeout=timeout, accepts=_IsPartner(reach))
+    return structs.replace(request, where=where, affinity=None, timeout=timeout, accepts=_IsPartner(reach))
 
 
 def _partners(where: Selector, reach: Reach) -> Selector:
@@ -47,5 +50,5 @@ class _HasPartner:
     def __call__(self, prefill: Worker) -> bool:
         if (reach := Reach.of(prefill)) not in self._selectors:
             self._selectors[reach] = _partners(self.where, reach)
-        decodes = self.picker.balancer(self._selectors[reach])
+        decodes = self.picker.balancer(self._selectors[reach]) or ()
         return any(not each.is_full and reach.meets(Reach.of(each.worker)) for each in decodes)

@@ -38,7 +38,8 @@ class Picker(Generic[C]):
         self._down: dict[WorkerClient[C], asyncio.TimerHandle] = {}
         self._balancers: dict[Selector, Balancer[WorkerClient[C]]] = {}
 
-    def balancer(self, where: Selector) -> Balancer[WorkerClient[C]]:
+    def balancer(self, where: Selector) -> Balancer[WorkerClient[C]] | None:
+        """None if it would be empty."""
         return self._balancers.get(where) or self._open_balancer(where)
 
     def offer(self, member: WorkerClient[C]) -> None:
@@ -99,12 +100,12 @@ class Picker(Generic[C]):
         del self._down[member]
         self.offer(member)
 
-    def _open_balancer(self, where: Selector) -> Balancer[WorkerClient[C]]:
+    def _open_balancer(self, where: Selector) -> Balancer[WorkerClient[C]] | None:
         members = [member for member in self.matching(where) if member.made]
         weighing = replace(where, prefer={**self.where.prefer, **where.prefer})
         if not (balancer := Balancer(weighing, (each for each in members if each not in self._down), self.snapshot)):
             self._balancers.pop(where, None)  # Requests for unknown models must not fill the cache.
-            return Balancer(weighing, random.sample(members, len(members)), self.snapshot)
+            return Balancer(weighing, random.sample(members, len(members)), self.snapshot) if members else None
         if len(self._balancers) >= _MOST_BALANCERS:
             del self._balancers[next(iter(self._balancers))]
         self._balancers[where] = balancer

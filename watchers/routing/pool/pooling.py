@@ -218,7 +218,7 @@ class Pool(Generic[C]):
             self._roster.catch_up()
         if self._roster.is_closed:
             raise Closed("the pool is closed")
-        if balancer := self._picker.balancer(request.where):
+        if (balancer := self._picker.balancer(request.where)) is not None:
             return balancer.pick(request)
         request.needs_room_in = None
         return None

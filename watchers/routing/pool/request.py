@@ -1,8 +1,9 @@
 """What a caller asks of a pick."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal, get_args
+
+from msgspec import Struct
 
 from rollbook.discovery.errors import InvalidInput
 
@@ -15,8 +16,7 @@ Key = str | bytes
 _STRATEGIES = get_args(Strategy)
 
 
-@dataclass(slots=True, eq=False)
-class Request:
+class Request(Struct, eq=False):
     where: Selector
     strategy: Strategy
     key: Key | None = None

@@ -1,21 +1,13 @@
 """Choosing among workers that are due the same, in time that doesn't grow with their number."""
 
-import hashlib
 import random
-import struct
-from array import array
-from bisect import bisect_left
 from typing import Generic, Protocol, TypeVar
 
 from ...fleet.entries import Worker
+from .ring import Ring, probes_of
 
 # `least` compares every worker of a small tier, and of a larger one a few, taken in turn.
 SMALL_TIER, WINDOW = 16, 6
-
-_points = struct.Struct("8q").unpack
-
-Probes = tuple[int, ...]
-"""A key's hash, as four points of the ring."""
 
 
 class Candidate(Protocol):
@@ -33,31 +25,28 @@ class Tier(Generic[C]):
     def __init__(self, weight: float, cost: float) -> None:
         self.weight, self.cost = weight, cost
         self.pull = weight / cost
-        self.seed = _ring_points(f"{weight:g} {cost:g}")[0] | 1
+        self.seed = probes_of(f"{weight:g} {cost:g}")[0] * 2.0**-63
         self.members: list[C] = []
         self._cursor = 0
         self._places: dict[C, int] = {}
-        self._ring: array[int] | None = None  # Made for the first key.
-        self._owners: dict[int, C] = {}
+        self._ring: Ring[C] | None = None  # Made for the first key, and again when it no longer fits the size.
 
     def add(self, member: C) -> None:
         self._places[member] = len(self.members)
         self.members.append(member)
-        if self._ring is not None:
-            for point in _ring_points(member.worker.name):
-                self._owners[point] = member
-                if self._ring[(place := bisect_left(self._ring, point)) : place + 1].tolist() != [point]:
-                    self._ring.insert(place, point)
+        if self._ring and len(self.members) > 4 * self._ring.made_for:
+            self._ring = None
+        if self._ring:
+            self._ring.add(member.worker.name, member)
 
     def remove(self, member: C) -> None:
         place, last = self._places.pop(member), self.members.pop()
         if last is not member:
             self.members[place], self._places[last] = last, place
-        if self._ring is not None:
-            for point in _ring_points(member.worker.name):
-                del self._owners[point]  # The ring drops it when a pick meets it.
-            if len(self._ring) > 2 * len(self._owners):
-                self._ring, self._owners = None, {}
+        if self._ring and 2 * len(self.members) < self._ring.made_for:
+            self._ring = None
+        if self._ring:
+            self._ring.remove(member.worker.name)
 
     def next(self) -> C:
         self._cursor = (self._cursor + 1) % len(self.members)
@@ -68,29 +57,17 @@ class Tier(Generic[C]):
 
     def least(self) -> C:
         members, count = self.members, len(self.members)
-        best = self.next()
-        if best.load:
+        self._cursor = first = (self._cursor + 1) % count
+        best = members[first]
+        if lowest := best.load:
             compared = count if count <= SMALL_TIER else WINDOW
-            for place in range(self._cursor + 1 - count, self._cursor + compared - count):
-                if members[place].load < best.load:
-                    best = members[place]
-            self._cursor = self._places[best] if count <= SMALL_TIER else self._cursor + WINDOW - 1
+            for place in range(first + 1 - count, first + compared - count):
+                if members[place].load < lowest:
+                    lowest = (best := members[place]).load
+            self._cursor = self._places[best] if count <= SMALL_TIER else first + WINDOW - 1
         return best
 
-    def owner(self, probes: Probes) -> C:
-        """Multi-probe consistent hashing, so every process maps a key to the same worker."""
+    def ring(self) -> Ring[C]:
         if self._ring is None:
-            self._owners = {point: each for each in self.members for point in _ring_points(each.worker.name)}
-            self._ring = array("q", sorted(self._owners))
-        ring, owners = self._ring, self._owners
-        nearest, shortest = 0, 2**70
-        for probe in probes:
-            while (point := ring[place := bisect_left(ring, probe) - 1]) not in owners:
-                del ring[place]
-            if (distance := probe - point if probe > point else probe - point + 2**64) < shortest:
-                nearest, shortest = point, distance
-        return owners[nearest]
-
-
-def _ring_points(name: str) -> tuple[int, ...]:
-    return _points(hashlib.blake2b(name.encode()).digest())
+            self._ring = Ring({each.worker.name: each for each in self.members})
+        return self._ring
