@@ -5,6 +5,7 @@ import json
 import random
 import re
 import statistics
+import sys
 import time
 from contextlib import ExitStack
 
@@ -17,7 +18,8 @@ from tests.engines.servers import START_TIMEOUT, Vllm
 from tests.rig.pools import url_of
 from tests.rig.processes import Process
 
-DOCUMENTS, QUESTIONS, WORDS, CLIENTS = 12, 4, 390, 2
+DOCUMENTS, QUESTIONS, WORDS, CLIENTS = 8, 4, 130, 2
+FLAGS = "--dtype", "float32", "--block-size", "32"  # Most CPUs only emulate bfloat16.
 VOCABULARY = re.findall(r"\w+", "time year way day man thing life child world school state family group house water")
 
 
@@ -52,10 +54,11 @@ async def measure(session, engines, workers, seed, choice):
 
     async def client():
         for prompt in remaining:
-            body = engines[0].request(2, prompt)
+            body = engines[0].request(1, prompt)
             async with workers.acquire(**choice(body)) as ticket:
                 waits.append(await first_token(session, ticket.client, body))
 
+    print("measuring", time.strftime("%X"), file=sys.stderr)
     before = await counters(session, engines)
     await asyncio.gather(*(client() for _ in range(CLIENTS)))
     hits, queries = (now - then for now, then in zip(await counters(session, engines), before, strict=True))
@@ -63,14 +66,14 @@ async def measure(session, engines, workers, seed, choice):
 
 
 async def main():
-    engines, memory = [Vllm("vllm-0.36.0", False) for _ in range(2)], MemoryFleet()
+    engines, memory = [Vllm("vllm-0.36.0", False, *FLAGS) for _ in range(2)], MemoryFleet()
     with ExitStack() as stack:
         for process in [stack.enter_context(Process(*engine.command, env=engine.env)) for engine in engines]:
             await process.says("Application startup complete", START_TIMEOUT)
         for number, engine in enumerate(engines):
             memory.add(engine.model, url=engine.url, id=number + 1)
         async with aiohttp.ClientSession() as session, watch(memory) as fleet, pool(fleet, url_of) as workers:
-            await asyncio.gather(*(first_token(session, each.url, each.request(2, prompts(0)[0])) for each in engines))
+            await asyncio.gather(*(first_token(session, each.url, each.request(1)) for each in engines))
             in_turn = await measure(session, engines, workers, 1, lambda _: {"strategy": "round_robin"})
             by_prefix = await measure(session, engines, workers, 2, lambda body: {"affinity": prompt_prefix(body)})
     print(json.dumps({"round robin": in_turn, "affinity": by_prefix}))

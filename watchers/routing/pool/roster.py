@@ -71,7 +71,8 @@ class Roster(Generic[C]):
         self._picker.snapshot, changes = newer, newer.changes_since(older)
         finishing = {member for name in changes.groups for member in self._finishing.get(name, ())}
         names = changes.verdict_names()
-        if changes.manifests:
+        # When most workers leave at once, as a large group does, that is quicker than taking each out.
+        if changes.manifests or 2 * len(changes.removed) > len(self._picker.serving):
             self._picker.start_over()
         for name, group in changes.groups.items():  # It can restart between two snapshots, and stay ready.
             if group and group.ready and name in older.groups and older.groups[name].incarnation != group.incarnation:
