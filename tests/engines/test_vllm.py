@@ -63,7 +63,7 @@ async def test_without_stats_and_with_a_sigterm_of_its_own(cluster):
         await uncordon(clients.etcd, engine.url)
         await becomes(clients.fleet, "ready")
         await notices_a_frozen_core(engine, process, clients)
-        request = await clients.send(engine.request(4 * engine.tokens))
+        request = await clients.send(engine.request(2 * engine.tokens))
         process.signal(signal.SIGTERM)
         await live_with(clients.fleet, 0)
         assert not request.ended.is_set()
