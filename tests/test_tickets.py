@@ -9,17 +9,29 @@ import anyio
 import httpx
 import pytest
 from anyio import to_thread, wait_all_tasks_blocked
+from anyio.from_thread import start_blocking_portal
 from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
 
 from rollbook.discovery import Closed, InvalidInput, ModelCard, RuntimeConfig
 from rollbook.watchers import Selector, watch
-from rollbook.watchers.routing import NoMatch, QueueFull, UnknownModel, WorkerLost, broadcast, models, select
+from rollbook.watchers.routing import (
+    NoMatch,
+    QueueFull,
+    Ticket,
+    UnknownModel,
+    WorkerLost,
+    broadcast,
+    models,
+    pool,
+    select,
+)
 from rollbook.watchers.routing.pool.waiting import _waiting
 from rollbook.watchers.testing import MemoryFleet
 from tests.rig.pools import pooled
 from tests.rig.ports import free_port
 from tests.rig.standins import StandIn
+from tests.rig.waiting import PATIENCE
 
 LLAMA = Selector(model="llama")
 
@@ -360,3 +372,103 @@ async def test_a_fleet_in_memory_serves_scopes_broadcasts_outages_and_other_thre
         assert watched.current.status == "stale" and not watched.current.workers
         fleet.reconnect()
         assert watched.current.status == "live" and list(watched.current.workers) == [near]
+
+
+async def test_a_scoped_watch_on_a_fleet_in_memory_has_the_very_first_change(fleet):
+    async with watch(fleet, "default", LLAMA) as watched:
+        name = fleet.add("llama")
+        assert list(watched.current.workers) == [name]
+
+
+async def test_a_fleet_in_memory_wakes_watches_on_several_loops(fleet):
+    with start_blocking_portal() as portal:
+        async with watch(fleet) as near:
+            with portal.wrap_async_context_manager(watch(fleet)) as far:
+                woken = portal.start_task_soon(far.wait_for, lambda snapshot: snapshot.workers)
+                portal.call(wait_all_tasks_blocked)
+                name = fleet.add("llama")
+                try:
+                    assert list(woken.result(PATIENCE).workers) == list(near.current.workers) == [name]
+                finally:
+                    woken.cancel()
+
+
+async def test_a_pair_avoids_a_zone_whose_decode_worker_is_skipped(fleet):
+    a, b = ((half(fleet, "prefill", zone, "required"), half(fleet, "decode", zone, "required")) for zone in "ab")
+    async with pooled(fleet) as workers:
+        workers.report_down(a[1], 60)
+        assert await pairs(workers) == await pairs(workers, key=1) == {b}
+        workers.report_down(b[0], 60)
+        assert await pairs(workers, 1) == {b}
+
+
+@pytest.mark.parametrize("skipped", [0, 1])
+async def test_the_only_pair_is_taken_though_half_of_it_is_skipped(fleet, skipped):
+    pair = half(fleet, "prefill", "a", None), half(fleet, "decode", "a", "required")
+    half(fleet, "prefill", "b", None), half(fleet, "decode", "c", "required")
+    async with pooled(fleet) as workers:
+        workers.report_down(pair[skipped], 60)
+        assert await pairs(workers) == {pair}
+
+
+async def test_a_split_of_nothing_takes_what_failed_on_all_others(fleet):
+    fleet.declare("llama", splits={"taint=spare": 0})
+    broken, spare = fleet.add("llama"), fleet.add("llama", taints=["spare"])
+
+    async def send(ticket):
+        if ticket.worker.name == broken:
+            raise WorkerLost(ticket.worker, "it answered 503")
+        return ticket.worker.name
+
+    async with pooled(fleet) as workers:
+        assert await workers.call(send, attempts=2) == spare
+
+
+async def test_a_key_leaves_a_worker_that_refuses_it_while_older_streams_go_on(fleet):
+    fleet.add("llama"), fleet.add("llama")
+    async with pooled(fleet) as workers:
+        older = await workers.checkout(key="session")
+
+        async def send(ticket):
+            await older.run(anyio.sleep(0))
+            if ticket.worker == older.worker:
+                raise WorkerLost(ticket.worker, "it answered 503")
+            return ticket.worker
+
+        assert await workers.call(send, key="session") != older.worker
+
+
+async def test_aliases_and_adapters_wait_in_their_models_queue(fleet):
+    name = fleet.add(ModelCard(name="llama", aliases=["chat"]), adapters=["sql"])
+    chat, sql = Selector(model="chat"), Selector(model="sql")
+    async with pooled(fleet, max_in_flight=1, max_waiting=2) as workers, workers.acquire():
+        first = await queued(workers.checkout(chat, timeout=60))
+        fleet.cordon(name)
+        second = await queued(workers.checkout(sql, timeout=60))
+        assert workers.waiting == {"llama": 2}
+        with pytest.raises(QueueFull):
+            await workers.checkout(LLAMA, timeout=60)
+        first.cancel(), second.cancel()
+
+
+async def test_a_pool_without_a_queue_takes_its_first_requests(fleet):
+    fleet.add("llama")
+    async with watch(fleet) as watched, pool(watched, str, max_in_flight=2, max_waiting=0, close_timeout=0) as workers:
+        outcomes = await asyncio.gather(*(workers.checkout() for _ in range(3)), return_exceptions=True)
+        assert [type(each) for each in outcomes] == [Ticket, Ticket, QueueFull]
+
+
+async def test_a_name_in_place_of_a_selector_and_a_bad_time_are_named(fleet):
+    name = fleet.add("llama")
+    with pytest.raises(TypeError, match="Selector"):
+        select(fleet.current, "llama")
+    with pytest.raises(TypeError, match="Selector"):
+        async with pooled(fleet, where="llama"):
+            pass
+    async with pooled(fleet) as workers:
+        with pytest.raises(TypeError, match="Selector"):
+            await workers.checkout("llama")
+        with pytest.raises(InvalidInput, match="timeout"):
+            await workers.checkout(timeout="5")
+        with pytest.raises(InvalidInput, match="seconds"):
+            workers.report_down(name, float("nan"))

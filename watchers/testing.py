@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
@@ -10,7 +11,6 @@ from typing import Unpack
 import msgspec
 
 from rollbook.discovery._support.latest import Latest
-from rollbook.discovery._support.services import open_services
 from rollbook.discovery.errors import InvalidInput, UnknownWorker
 from rollbook.discovery.format.cards import ModelCard
 from rollbook.discovery.format.frontends import Frontend
@@ -26,7 +26,7 @@ from .fleet.selector import Selector
 from .fleet.snapshot import Snapshot
 from .join.join import Join
 from .join.manifest_rule import judge_manifest
-from .sources.narrowed import narrowed
+from .sources.narrowed import Dispatcher, Narrowed
 from .sources.publisher import Publisher
 
 __all__ = ["MemoryFleet"]
@@ -49,7 +49,8 @@ class MemoryFleet:
         self._stored: dict[str, dict[bytes, bytes]] = {}
         self._numbers = itertools.count(1)
         self._outage = ""
-        self._loops: list[asyncio.AbstractEventLoop] = []
+        self._lock = threading.Lock()
+        self._watches: dict[Dispatcher, asyncio.AbstractEventLoop] = {}
         self.applied_revision, self.confirmed_at, self.lost = 0, time.time(), self._join.lost
         self.roll_call = Latest(0)
         self._view = Publisher(self)
@@ -113,7 +114,9 @@ class MemoryFleet:
     def disconnect(self) -> None:
         """As when etcd goes away: the view is `stale`, and shows no change until `reconnect`."""
         self._outage = "the fleet is disconnected"
-        self._on_the_watchers_loop(lambda: self._view.set_status("stale", self._outage))
+        with self._lock:
+            self._view.set_status("stale", self._outage)
+        self._tell_the_watches()
 
     def reconnect(self) -> None:
         self._outage = ""
@@ -124,12 +127,14 @@ class MemoryFleet:
 
     @asynccontextmanager
     async def open_view(self, scope: Scope, where: Selector) -> AsyncIterator[Publisher]:
-        self._loops.append(loop := asyncio.get_running_loop())
+        """Each watch has a view of its own, which changes only on that watch's event loop."""
+        with self._lock:
+            dispatcher = Dispatcher(self._view)
+            self._watches[dispatcher] = asyncio.get_running_loop()
         try:
-            async with open_services() as services, narrowed(services, self._view, scope, where) as view:
-                yield view
+            yield Narrowed(dispatcher, scope, where).view
         finally:
-            self._loops.remove(loop)
+            del self._watches[dispatcher]
 
     def announcing(self, describe: Callable[[], Frontend], news: Latest[None]) -> AbstractAsyncContextManager[None]:
         """No drain looks here."""
@@ -151,8 +156,7 @@ class MemoryFleet:
 
     def _write(self, records: Mapping[bytes, bytes | None]) -> None:
         """One transaction, in which None deletes."""
-
-        def write() -> None:
+        with self._lock:
             for key, value in records.items():
                 self._join.set(key, value)
             if not self._outage:
@@ -160,17 +164,17 @@ class MemoryFleet:
                     self._view.stage(self._join.settle(100))
                 self.applied_revision, self.confirmed_at = self.applied_revision + 1, time.time()
                 self._view.publish(self.applied_revision)
+        self._tell_the_watches()
 
-        self._on_the_watchers_loop(write)
+    def _tell_the_watches(self) -> None:
+        async def tell(dispatcher: Dispatcher) -> None:
+            dispatcher.dispatch(self.current)
 
-    def _on_the_watchers_loop(self, change: Callable[[], None]) -> None:
-        async def run() -> None:
-            change()
-
-        if not self._loops or self._loops[0] is asyncio._get_running_loop():
-            change()
-        else:
-            asyncio.run_coroutine_threadsafe(run(), self._loops[0]).result()
+        for dispatcher, loop in self._watches.copy().items():
+            if loop is asyncio._get_running_loop() or not loop.is_running():
+                dispatcher.dispatch(self.current)
+            else:
+                asyncio.run_coroutine_threadsafe(tell(dispatcher), loop).result()
 
 
 def _refuse_unknown(given: Iterable[str], known: Iterable[str]) -> None:

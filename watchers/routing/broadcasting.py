@@ -17,7 +17,7 @@ from ..fleet.index import matching
 from ..fleet.selector import ANY, Selector
 from ..fleet.snapshot import Snapshot
 from ..watching import Watch
-from .selection import NoMatch, no_match
+from .selection import NoMatch, no_match, not_a_selector
 
 T = TypeVar("T")
 
@@ -83,6 +83,8 @@ async def broadcast(
     With `allow_missed`, the result is `ok` though workers were skipped, or came meanwhile.
     `progress` gets each outcome, and how many there will be.
     """
+    if not isinstance(where, Selector):
+        raise not_a_selector(where)
     if concurrency < 1:
         raise InvalidInput("concurrency must be at least 1")
     deadline = anyio.current_time() + timeout

@@ -25,10 +25,16 @@ class UnknownModel(NoMatch):
 
 def select(snapshot: Snapshot, where: Selector) -> list[Worker]:
     """The routable workers that match, by name. Raises `NoMatch` if there are none."""
+    if not isinstance(where, Selector):
+        raise not_a_selector(where)
     found = matching(snapshot, where)
     if not found:
         raise no_match(snapshot, where)
     return [found[name] for name in sorted(found)]
+
+
+def not_a_selector(given: object) -> TypeError:
+    return TypeError(f'give a Selector, such as Selector(model="llama"), and not a {type(given).__name__}')
 
 
 def is_unknown(snapshot: Snapshot, model: str | None, known: Container[str] = ()) -> bool:

@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import product
 from typing import Generic, NamedTuple
 
 from ...fleet.selector import Selector
@@ -105,7 +106,8 @@ class Balancer(Generic[C]):
     def _search(self, mix: Mix[C], request: Request) -> C | None:
         """A request waits for room in its split, and leaves it only if it can use nobody there."""
         accepts, key = request.accepts, request.key
-        for members, tried in (mix, request.tried), (self, request.tried), (self, frozenset[str]()):
+        choices: list[Iterable[C]] = [mix, self, self._places]  # The last has the splits of 0% too.
+        for tried, members in product((request.tried, frozenset[str]()), choices):
             if usable := [
                 each for each in members if each.worker.name not in tried and (not accepts or accepts(each.worker))
             ]:

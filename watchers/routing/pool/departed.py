@@ -22,9 +22,13 @@ class Departed:
         if len(self._until) > _MOST_REMEMBERED:
             self._until.popitem(last=False)
 
-    def __contains__(self, name: object) -> bool:
+    def model_of(self, name: object) -> str | None:
+        """The model that last went by this name, alias or adapter."""
         now = time.monotonic()
-        return any(
-            until > now and (name == model or name in aliases or name in adapters)
-            for (model, aliases, adapters), until in self._until.items()
-        )
+        for (model, aliases, adapters), until in reversed(self._until.items()):
+            if until > now and (name == model or name in aliases or name in adapters):
+                return model
+        return None
+
+    def __contains__(self, name: object) -> bool:
+        return self.model_of(name) is not None

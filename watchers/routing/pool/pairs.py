@@ -51,4 +51,5 @@ class _HasPartner:
         if (reach := Reach.of(prefill)) not in self._selectors:
             self._selectors[reach] = _partners(self.where, reach)
         decodes = self.picker.balancer(self._selectors[reach]) or ()
-        return any(not each.is_full and reach.meets(Reach.of(each.worker)) for each in decodes)
+        usable = (each for each in decodes if not (each.is_full or self.picker.is_skipped(each)))
+        return any(reach.meets(Reach.of(each.worker)) for each in usable)

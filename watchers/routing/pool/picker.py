@@ -63,6 +63,20 @@ class Picker(Generic[C]):
             self._down[member] = asyncio.get_running_loop().call_later(seconds, self._try_again, member)
             self.changed()
 
+    def is_skipped(self, member: WorkerClient[C]) -> bool:
+        return member in self._down
+
+    def end_skips_for_pair(self, request: Request) -> bool:
+        """Whether any ended. Like a single request, a pair takes skipped workers if it has no others to wait for."""
+        members = self._halves(request) if self._down else []
+        if any(member.is_full for member in members):
+            return False
+        skipped = list(filter(self.is_skipped, members))
+        for member in skipped:
+            self._down[member].cancel()
+            self._try_again(member)
+        return bool(skipped)
+
     def blame(self, member: WorkerClient[C], fault: Fault) -> None:
         if member in self._down or member.retired:  # Requests that fail together count once.
             return
@@ -75,11 +89,23 @@ class Picker(Generic[C]):
         names: Mapping[str, object] = matching(self.snapshot, where) if where.narrows else self.serving
         return [self.serving[name] for name in sorted(names) if name in self.serving]
 
+    def model_of(self, request: Request) -> str:
+        """The model's own name, also where the request has an alias or an adapter."""
+        if not (name := request.where.model or self.where.model):
+            return ""
+        for member in self.balancer(request.where) or self.matching(request.where):
+            return member.worker.model
+        return self.departed.model_of(name) or name
+
+    def clients_to_come(self, request: Request) -> int:
+        """How many workers lack only their client, for a request that found nobody."""
+        members = self.matching(request.where) if request.needs_room_in is None else []
+        return sum(not (member.made or member.failure) for member in members)
+
     def may_improve(self, request: Request) -> bool:
         """Whether a request that found nobody has a chance without a change to the fleet."""
         if request.accepts:  # It may lack only a partner's client, or room there.
-            members = self.matching(replace(request.where, role=None))
-            return any(member.is_full or not (member.made or member.failure) for member in members)
+            return any(member.is_full or not (member.made or member.failure) for member in self._halves(request))
         return any(not member.failure for member in self.matching(request.where))
 
     def nothing_for(self, request: Request) -> NoMatch:
@@ -95,6 +121,9 @@ class Picker(Generic[C]):
         error = NoMatch(f"{len(members)} matching workers have no client; for {name}, {cause}")
         error.__cause__ = failure
         return error
+
+    def _halves(self, request: Request) -> list[WorkerClient[C]]:
+        return self.matching(replace(request.where, role=None))
 
     def _try_again(self, member: WorkerClient[C]) -> None:
         del self._down[member]

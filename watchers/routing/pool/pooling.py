@@ -15,7 +15,7 @@ from ...announcing import answering_roll_calls
 from ...fleet.entries import Worker
 from ...fleet.selector import ANY, Selector
 from ...watching import Watch
-from ..selection import is_unknown
+from ..selection import is_unknown, not_a_selector
 from .factory import ClientFactory, Factory
 from .pairs import decode_request, prefill_request
 from .picker import Picker
@@ -56,6 +56,7 @@ class Pool(Generic[C]):
         max_waiting: float,
     ) -> None:
         self._fleet, self._strategy = fleet, strategy
+        self._cap = int(max_in_flight) if max_in_flight < math.inf else 0
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._queue = Queue(self._take, max_waiting)
         self._picker = Picker[C](where, fleet.current, self._queue.serve_soon)
@@ -76,7 +77,7 @@ class Pool(Generic[C]):
 
     @property
     def waiting(self) -> Mapping[str, int]:
-        """The requests that wait, by the model that they ask for."""
+        """The requests that wait, by model. One for an alias or an adapter counts for its model."""
         return dict(self._queue.counts)
 
     def acquire(
@@ -148,6 +149,7 @@ class Pool(Generic[C]):
         """
         _check_count("attempts", attempts, 1)
         request = self._request(where, key, affinity, strategy, timeout)
+        failed = None
         while True:
             ticket = await self._checkout(request)
             try:
@@ -159,6 +161,9 @@ class Pool(Generic[C]):
                     raise
             if key is None:
                 request.tried |= {ticket.worker.name}
+            elif ticket._member is failed:  # A key moves only off a skipped worker, and other streams clear strikes.
+                self._picker.blame(ticket._member, "broken")
+            failed = ticket._member
 
     async def call(
         self,
@@ -200,12 +205,17 @@ class Pool(Generic[C]):
 
     def report_down(self, worker: Worker | str, seconds: float = 5) -> None:
         """Skip the worker for a while, unless no other matches."""
+        _check_seconds("seconds", seconds)
         if member := self._picker.serving.get(_name(worker)):
             self._picker.skip(member, seconds)
 
     def _request(
         self, where: Selector, key: Key | None, affinity: Key | None, strategy: Strategy | None, timeout: float | None
     ) -> Request:
+        if not isinstance(where, Selector):
+            raise not_a_selector(where)
+        if timeout is not None:
+            _check_seconds("timeout", timeout)
         if key is not None or affinity is not None:
             if key is not None and affinity is not None:
                 raise InvalidInput("give a key, which is strict, or an affinity, which spills; not both")
@@ -227,6 +237,8 @@ class Pool(Generic[C]):
         """None if the request must wait."""
         if member := self._pick(request):
             return Ticket(member, self._issuer)
+        if request.accepts and self._picker.end_skips_for_pair(request):
+            return self._take(request)
         if request.timeout is None and request.needs_room_in is None and not self._picker.may_improve(request):
             raise self._picker.nothing_for(request)
         return None
@@ -245,9 +257,11 @@ class Pool(Generic[C]):
         picker, timeout = self._picker, DEFAULT_WAIT if request.timeout is None else request.timeout
         may_be_hopeless = request.needs_room_in is None and not request.waits_for_unknown_model
         is_hopeless = may_be_hopeless and is_unknown(picker.snapshot, request.where.model, picker.departed)
-        model = request.where.model or picker.where.model or ""
-        if timeout > 0 and not is_hopeless and (ticket := await self._queue.wait(request, model, timeout)):
-            return ticket
+        if timeout > 0 and not is_hopeless:
+            # A request that a worker has room for is not one too many while that worker's client is being made.
+            extra_places = self._cap and self._cap * picker.clients_to_come(request)
+            if ticket := await self._queue.wait(request, picker.model_of(request), timeout, extra_places):
+                return ticket
         raise picker.nothing_for(request)
 
     def _take_back(self, member: WorkerClient[C], claim: Claim, cleanups: Sequence[Cleanup], dropped: bool) -> None:
@@ -277,10 +291,16 @@ class _Acquisition(Generic[C]):
 
 
 _KEYS = str, bytes
+_NUMBERS = int, float
 
 
 def _name(worker: Worker | str) -> str:
     return worker if isinstance(worker, str) else worker.name
+
+
+def _check_seconds(name: str, seconds: float) -> None:
+    if not isinstance(seconds, _NUMBERS) or math.isnan(seconds):
+        raise InvalidInput(f"{name} is {seconds!r}; it must be a number of seconds")
 
 
 def _check_count(name: str, count: int | None, least: int) -> None:
@@ -342,6 +362,8 @@ async def pool(
     Leaving the block waits up to `close_timeout` seconds for requests in flight. When a drained worker goes,
     its requests get `drained_grace` seconds more, since their last answers may still be on their way.
     """
+    if not isinstance(where, Selector):
+        raise not_a_selector(where)
     _check_count("max_in_flight", max_in_flight, 1)
     _check_count("max_waiting", max_waiting, 0)
     usual = _MAX_WAITING_UNDER_A_CAP if max_in_flight else math.inf

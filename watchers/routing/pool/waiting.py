@@ -48,7 +48,7 @@ class Queue(Generic[C]):
 
     def __init__(self, take: Callable[[Request], Ticket[C] | None], max_waiting: float) -> None:
         self.counts = Counter[str]()
-        """By the model that was asked for."""
+        """By model."""
         self.is_due = False
         """Something has changed, and the lines have not been served since. A newcomer must let them go first."""
         self._take, self._max_waiting = take, max_waiting
@@ -63,8 +63,8 @@ class Queue(Generic[C]):
         finally:
             _OPEN.remove(self)
 
-    async def wait(self, request: Request, model: str, timeout: float) -> Ticket[C] | None:
-        if self.counts[model] >= self._max_waiting:
+    async def wait(self, request: Request, model: str, timeout: float, extra_places: int) -> Ticket[C] | None:
+        if self.counts[model] >= self._max_waiting + extra_places:
             raise QueueFull(f"the queue for {model or 'a worker'} is full, with {self.counts[model]} waiting")
         self._enter(waiter := _Waiter[C](next(self._numbers), request))
         self.counts[model] += 1
