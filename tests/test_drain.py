@@ -283,6 +283,23 @@ async def test_a_poller_has_applied_a_change_by_its_next_poll(cluster, etcd):
                 assert (await watched.ends()).phase == "idle"
 
 
+async def test_a_proxy_that_polls_seldom_is_known_from_its_second_poll(cluster, etcd):
+    timing = replace(QUICK, ping_timeout=30, second_poll=0.3)
+    async with served(cluster.endpoints, timing=timing) as serving, aiohttp.ClientSession() as session:
+
+        async def poll():
+            async with session.get(f"http://{serving.http}/feeds/traefik") as response:
+                return response.status == 200 and await response.read()
+
+        await eventually(poll)
+        await eventually(lambda: has_kinds(etcd, ["poller"]))
+        await eventually(lambda: has_kinds(etcd, []))
+        await poll()
+        async with idle_worker(etcd) as me, draining(etcd, me.id) as watched:
+            await anyio.sleep(2 * timing.second_poll)  # One that had asked only once would be gone by then.
+            await watched.waits_for("poller")
+
+
 async def has_kinds(etcd, wanted):
     return await kinds(etcd) == wanted
 

@@ -25,11 +25,16 @@ class _Poller:
     interval: float = 0
     timer: asyncio.TimerHandle | None = None
 
+    @property
+    def has_hung_up(self) -> bool:
+        return not self.connection or self.connection.is_closing()
+
 
 class Pollers:
     """A poller has applied an answer by its next poll. It is known by its address, URL, user agent and connection.
 
-    One that asks only once, as `curl` does, is forgotten. One that has polled and then stops has fallen silent.
+    One that asks only once, as `curl` does, is unlisted, and forgotten once it has hung up: till then it may be a
+    proxy that polls seldom. One that has polled and then stops has fallen silent.
     """
 
     def __init__(self, clients: Clients, timing: Timing) -> None:
@@ -53,7 +58,7 @@ class Pollers:
     def _find(self, key: tuple[str, str, str], connection: asyncio.BaseTransport | None, scope: str) -> _Poller:
         alike = self._alike.get(key, [])
         same = [each for each in alike if each.connection is connection]
-        hung_up = [each for each in alike if not each.connection or each.connection.is_closing()]
+        hung_up = [each for each in alike if each.has_hung_up]
         if found := same or hung_up:
             return found[0]
         if self._count >= _MOST_POLLERS:
@@ -66,11 +71,14 @@ class Pollers:
         return poller
 
     def _miss(self, key: tuple[str, str, str], poller: _Poller) -> None:
-        self._count -= 1
-        self._alike[key].remove(poller)
-        if not self._alike[key]:
-            del self._alike[key]
         if poller.interval:
             self._clients.lose(poller.frontend)
         else:
             self._clients.remove(poller.frontend.id)
+            if not poller.has_hung_up:
+                poller.timer = asyncio.get_running_loop().call_later(self._timing.second_poll, self._miss, key, poller)
+                return
+        self._count -= 1
+        self._alike[key].remove(poller)
+        if not self._alike[key]:
+            del self._alike[key]
