@@ -74,11 +74,11 @@ async def test_a_rollout_keeps_to_its_limit_and_to_the_budget(cluster, etcd, fle
         assert cluster.keys("v1/marks/") == [] and not any("echo" in str(each.excluded) for each in fleet.history)
 
 
-@pytest.mark.parametrize("same", [True, False], ids=["one command", "two commands"])
-async def test_two_at_once_stay_within_the_budget(cluster, etcd, fleet_of, same):
+@pytest.mark.parametrize(("same", "force"), [(True, False), (False, False), (True, True)])
+async def test_two_at_once_stay_within_the_budget(cluster, etcd, fleet_of, same, force):
     async with fleet_of(2) as fleet:
         commands = fleet.command, fleet.command + " # again" * (not same)
-        await gather(partial(restart, etcd, scope="prod", command=each) for each in commands)
+        await gather(partial(restart, etcd, scope="prod", command=each, force=force) for each in commands)
         assert sorted(fleet.commanded) == sorted(fleet.names * (1 if same else 2)) and fewest(fleet) == 1
         assert cluster.keys("v1/marks/") == []
 
@@ -109,6 +109,28 @@ async def test_a_command_that_fails_leaves_its_worker_held_and_the_others_alone(
         with pytest.raises(RollbookError, match="exited with status 3"):
             await restart(etcd, scope="prod", command="exit 3")
         assert fewest(fleet) == 2 and list(fleet.watch.current.excluded[fleet.names[0]].mark.holds) == ["restart"]
+
+
+async def test_another_command_that_fails_too_leaves_a_half_done_worker_held(etcd, fleet_of):
+    async with fleet_of(2) as fleet, announce(fleet.watch) as router:
+        steps, first = [], fleet.watch.current.workers[fleet.names[0]]
+        with pytest.raises(RollbookError, match="exited with status 3"):
+            await restart(etcd, scope="prod", command="exit 3", restarts=False)
+        assert len(await restart(etcd, scope="prod", command="true", dry_run=True)) == 2
+        with router.request(first), pytest.raises(RollbookError, match="draining"):
+            await restart(etcd, scope="prod", command="true", restarts=False, timeout=0.2, progress=steps.append)
+        assert steps[-1][:2] == (fleet.names[0], "held")
+
+
+async def test_a_crash_during_the_drain_does_not_pass_for_the_restart(etcd, fleet_of):
+    async with fleet_of(2) as fleet, announce(fleet.watch) as router, background() as tasks:
+        steps, me = [], fleet.workers[0]
+        with router.request(fleet.watch.current.workers[me.name]):
+            tasks.start_soon(partial(restart, etcd, me.name, command="true", progress=steps.append))
+            await eventually(lambda: steps and "has a request there" in steps[-1].note)
+            await me.update(restarted=True)
+        await eventually(lambda: steps[-1].stage in ("returning", "done"))
+        assert steps[-1].note == f"{me.name} has not restarted"
 
 
 async def test_it_lifts_only_its_own_hold(etcd, fleet_of):
@@ -159,6 +181,20 @@ async def test_a_worker_may_come_back_under_a_new_name(cluster, etcd, fleet_of, 
         await live_with(fleet.watch, 2)
         (step,) = await restart(etcd, "http://worker-7:8000", command=f"touch {tmp_path}/ran")
         assert step.stage == "done" and cluster.keys("v1/marks/") == []
+
+
+@pytest.mark.parametrize("is_replaced", [True, False])
+async def test_a_worker_may_be_replaced_or_go_for_good_between_two_runs(cluster, etcd, fleet_of, is_replaced):
+    async with fleet_of(2) as fleet, AsyncExitStack() as stack:
+        options = {"scope": "prod", "command": f'{fleet.command}; [ "$ROLLBOOK_WORKER_HOST" != worker-7 ]'}
+        async with idle_worker(etcd, 7, id=7) as old:
+            await cordon(etcd, old.name)  # So that it goes first.
+            with pytest.raises(RollbookError, match="exited with status 1"):
+                await restart(etcd, **options)
+        if is_replaced:
+            await stack.enter_async_context(idle_worker(etcd, 8))
+        await restart(etcd, from_start=not is_replaced, timeout=10, **options)
+        assert fleet.commanded == [old.name, *fleet.names]
 
 
 async def test_a_sidecar_restarts_the_engine_that_it_launched(cluster, etcd, tmp_path):

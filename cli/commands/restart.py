@@ -74,7 +74,7 @@ async def restart(
             timeout=timeout,
             force=force,
             allow_unproved=allow_unproved,
-            from_start=from_start,
+            from_start=from_start and (dry_run or force == yes),  # After a confirmation, it carries on.
             reason=reason,
             progress=progress,
             **target_arguments(scope, where, dry_run),

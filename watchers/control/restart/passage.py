@@ -24,7 +24,7 @@ from ..holding import Held
 from ..proof import prove_idle
 from ..target import ActionResult, for_each
 from .command import run_for
-from .stamps import Stamp, Stamps
+from .stamps import Stamps, any_stamp, duty_digest
 from .turns import HOLD, Turns
 from .units import Returns, has_left, incarnation_of, label_of
 
@@ -68,7 +68,7 @@ class Passage:
         self._rollout, self._unit = rollout, unit
         self._names = [each.name for each in unit]
         self._step = Step(label_of(unit), "planned")
-        self._is_touched = any(map(rollout.stamps.is_begun, unit))
+        self._is_touched = any(_was_left_midway(rollout.fleet.current.get(name)) for name in self._names)
 
     async def run(self, done: set[str]) -> Step:
         turns = self._rollout.turns
@@ -85,10 +85,13 @@ class Passage:
 
     async def _pass(self, held: Held) -> None:
         now = [held.listed.get(each.name) or each for each in self._unit]
+        self._is_touched = any(map(_was_left_midway, now))
         outgoing = {each.name: self._outgoing(each) for each in now if self._rollout.restarts}
         present = [each for each in now if not has_left(each)]
         if due := [each for each in present if outgoing.get(each.name) in (None, incarnation_of(each))]:
             await self._drain(held, [each.name for each in present])
+            due = await self._as_they_are(due, held)
+            outgoing |= {each.name: incarnation_of(each) for each in due if self._rollout.restarts}
             await self._restart(due)
         with self._patience():
             await self._rollout.fleet.wait_for(partial(self._is_back, outgoing))
@@ -115,18 +118,26 @@ class Passage:
             if not (will_do or self._rollout.allow_unproved):
                 raise Unproved(f"{each.worker} may still have requests, so it was not restarted: {each.note}")
 
+    async def _as_they_are(self, due: list[Verdict], held: Held) -> list[Verdict]:
+        """An engine that restarted by itself during the drain must not pass for our restart."""
+        fleet = self._rollout.fleet
+        with self._patience():
+            now = await fleet.wait_for(lambda _: fleet.applied_revision >= held.revision)
+        return [each if (new := now.get(each.name)) is None or has_left(new) else new for each in due]
+
     async def _restart(self, due: list[Verdict]) -> None:
         command = self._rollout.command
 
-        def begin(incarnation: str, mark: Mark) -> Mark:
+        def begin(verdict: Verdict, mark: Mark) -> Mark:
             if HOLD not in holds_of(mark):
                 raise RollbookError("it was uncordoned just before its restart")
-            stamp = self._rollout.stamps.text(Stamp("begun", incarnation))
+            incarnation = incarnation_of(verdict)
+            stamp = self._rollout.stamps.text("begun", duty_digest(verdict), incarnation)
             return replace(mark, rollout=stamp, restart="" if command else incarnation)
 
         self._is_touched = True
         self._report("restarting")
-        await edit_marks(self._rollout.etcd, {each.name: partial(begin, incarnation_of(each)) for each in due})
+        await edit_marks(self._rollout.etcd, {each.name: partial(begin, each) for each in due})
         if command:
             engines = {each.url or each.name: each for each in reversed(due)}
             with self._patience():
@@ -143,7 +154,7 @@ class Passage:
         rollout, now = self._rollout, self._rollout.fleet.current
 
         def done(mark: Mark) -> Mark:
-            return replace(rollout.turns.release(mark), restart="", rollout=rollout.stamps.text(Stamp("done", "")))
+            return replace(rollout.turns.release(mark), restart="", rollout=rollout.stamps.text("done"))
 
         successors = [rollout.returns.successor(now, each) for each in self._unit if has_left(now.get(each.name))]
         await edit_marks(rollout.etcd, dict.fromkeys([*filter(None, successors), *self._names], done))
@@ -168,6 +179,12 @@ class Passage:
         if (step := Step(self._step.worker, stage, note)) != self._step:
             self._step = step
             self._rollout.progress(step)
+
+
+def _was_left_midway(verdict: Verdict | None) -> bool:
+    """By any rollout. Such a worker may have half of its new weights."""
+    stamp = any_stamp(verdict)
+    return bool(verdict and stamp and stamp.stage == "begun" and HOLD in holds_of(verdict.mark))
 
 
 async def edit_marks(etcd: Etcd, edits: dict[str, marks.Edit]) -> None:

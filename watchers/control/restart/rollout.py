@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from rollbook.discovery._support.tasks import gather
 from rollbook.discovery.errors import InvalidInput, RollbookError, UnknownWorker
 from rollbook.discovery.etcd import Etcd
+from rollbook.discovery.format.holds import holds_of
 from rollbook.discovery.format.records import Mark
 
 from ...fleet.entries import Verdict
@@ -18,8 +19,8 @@ from ...watching import watch
 from ..budgets import check_budgets
 from ..target import Choice, Target, list_scope, require
 from .passage import DONE_BEFORE, Passage, Rollout, Step, edit_marks
-from .stamps import Stamps
-from .turns import taking_turns
+from .stamps import Stamps, duty_digest
+from .turns import HOLD, taking_turns
 from .units import Returns, has_left, label_of, units_of
 
 
@@ -53,13 +54,13 @@ async def restart(
     target = Target(worker, scope, where)
     listed = await list_scope(etcd, target.namespace)
     stamps = Stamps(str(target), command, restarts)
-    choice = _choose(target, listed, stamps)
-    units = units_of(listed, choice.chosen)
+    choice = _choose(target, listed, stamps, from_start)
+    units = sorted(units_of(listed, choice.chosen), key=lambda unit: not any(map(stamps.is_begun, unit)))
     _refuse_the_hopeless(units, target, command)
     ends = [Step(name, "unsure", "it has no card yet, so it may or may not match") for name in choice.unsure]
+    if dry_run and not force:
+        _foresee_budgets(listed, units)
     for unit in units if dry_run else ():
-        if not force:
-            check_budgets(listed, [each.name for each in unit])
         is_done = not from_start and all(map(stamps.is_done, unit))
         ends.append(Step(label_of(unit), "skipped", DONE_BEFORE) if is_done else Step(label_of(unit), "planned"))
     for step in ends:
@@ -70,7 +71,7 @@ async def restart(
         await _clear_stamps(etcd, target, stamps)
     async with watch(etcd, target.namespace) as fleet, taking_turns(etcd, fleet, target, reason, force) as turns:
         rollout = Rollout(
-            etcd, fleet, turns, stamps, Returns(listed), command, restarts, allow_unproved, timeout, progress
+            etcd, fleet, turns, stamps, Returns(listed, stamps), command, restarts, allow_unproved, timeout, progress
         )
         await fleet.wait_for(lambda _: not from_start or not any(map(stamps.read, fleet.current.verdicts())), timeout)
         ends += await _run(rollout, units, max_unavailable)
@@ -78,9 +79,9 @@ async def restart(
     return ends
 
 
-def _choose(target: Target, listed: Snapshot, stamps: Stamps) -> Choice:
+def _choose(target: Target, listed: Snapshot, stamps: Stamps, from_start: bool) -> Choice:
     """What an interrupted run began with is chosen too, though it may be away, or match no longer."""
-    begun = list(filter(stamps.is_begun, listed.verdicts()))
+    begun = [each for each in listed.verdicts() if stamps.is_begun(each) and not (from_start and has_left(each))]
     try:
         chosen, unsure = target.choose(listed)
     except UnknownWorker:
@@ -97,6 +98,15 @@ def _refuse_the_hopeless(units: list[list[Verdict]], target: Target, command: st
     for each in itertools.chain(*units) if command is None else ():
         if not (has_left(each) or (each.lifecycle and each.lifecycle.restartable)):
             raise InvalidInput(f"no sidecar launched the engine of {each.name}, so restarting it takes --exec")
+
+
+def _foresee_budgets(listed: Snapshot, units: list[list[Verdict]]) -> None:
+    """Where the rollout first brings a worker back, as after an interrupted run, the budget can't be told yet."""
+    out = [each for each in itertools.chain(*units) if each.name in listed.excluded]
+    returning = {duty_digest(each) for each in out if holds_of(each.mark).keys() <= {HOLD}} - {""}
+    for unit in units:
+        if returning.isdisjoint(map(duty_digest, unit)):
+            check_budgets(listed, [each.name for each in unit])
 
 
 async def _run(rollout: Rollout, units: list[list[Verdict]], at_once: int) -> list[Step]:

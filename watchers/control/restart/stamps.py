@@ -5,13 +5,17 @@ import time
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from ...fleet.entries import Verdict
+from ...fleet.entries import Verdict, as_worker, duty
 
 _VALID_FOR = 86400
 
 
 class Stamp(NamedTuple):
-    stage: Literal["begun", "done"]
+    key: str
+    when: float
+    stage: str
+    duty: str
+    """A digest, by which a successor is known once the worker's card has gone."""
     incarnation: str
     """The one that the rollout found."""
 
@@ -20,10 +24,10 @@ class Stamps:
     """Those of one target and command. The digest is too short to tell anything of the command."""
 
     def __init__(self, target: str, command: str | None, restarts: bool) -> None:
-        self._key = hashlib.sha256(repr((target, command, restarts)).encode()).hexdigest()[:6]
+        self._key = _digest((target, command, restarts))
 
-    def text(self, stamp: Stamp) -> str:
-        return f"{self._key} {time.time():.0f} {stamp.stage} {stamp.incarnation}"
+    def text(self, stage: Literal["begun", "done"], duty: str = "", incarnation: str = "") -> str:
+        return f"{self._key} {time.time():.3f} {stage} {duty} {incarnation}"
 
     def is_ours(self, text: str) -> bool:
         return text.startswith(f"{self._key} ")
@@ -35,9 +39,22 @@ class Stamps:
         return (stamp := self.read(verdict)) is not None and stamp.stage == "done"
 
     def read(self, verdict: Verdict | None) -> Stamp | None:
-        if verdict and verdict.mark and self.is_ours(verdict.mark.rollout):
-            with suppress(ValueError):
-                _, when, stage, incarnation = verdict.mark.rollout.split(" ", 3)
-                if time.time() - float(when) < _VALID_FOR:
-                    return Stamp("done" if stage == "done" else "begun", incarnation)
-        return None
+        stamp = any_stamp(verdict)
+        return stamp if stamp and stamp.key == self._key and time.time() - stamp.when < _VALID_FOR else None
+
+
+def any_stamp(verdict: Verdict | None) -> Stamp | None:
+    """Of whichever rollout, and however old."""
+    if verdict and verdict.mark:
+        with suppress(ValueError):
+            key, when, stage, duty, incarnation = verdict.mark.rollout.split(" ", 4)
+            return Stamp(key, float(when), stage, duty, incarnation)
+    return None
+
+
+def duty_digest(verdict: Verdict) -> str:
+    return _digest(duty(worker)) if (worker := as_worker(verdict)) else ""
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:6]

@@ -50,7 +50,11 @@ class Turns:
         return without_holds(mark, [HOLD] if _holder(mark) == self._lease else [])
 
     async def take(self, names: list[str], done: Set[str], waiting: Callable[[str], None]) -> Held | None:
-        """None once they are all `done`. The budget is waited for only while some rollout may give a worker back."""
+        """None once they are all `done`. The budget is waited for only while some rollout may give a worker back.
+
+        Even `force` overrides it only once no other rollout has a worker out.
+        """
+        force = False
         while not done >= {*names}:
             if self.failure:
                 raise self.failure
@@ -58,14 +62,17 @@ class Turns:
             try:
                 self._attempted.add(names[0])
                 plan = partial(self._plan, names, done, listed)
-                held = await hold_out(self._etcd, Target(names[0], None, ANY), plan, force=self._force, dry_run=False)
+                held = await hold_out(self._etcd, Target(names[0], None, ANY), plan, force=force, dry_run=False)
             except (_Taken, WouldEmpty) as refusal:
                 self._attempted.remove(names[0])
-                if isinstance(refusal, WouldEmpty) and not self._holders(listed[-1]):
+                holders, is_budget = self._holders(listed[-1]), isinstance(refusal, WouldEmpty)
+                if force := is_budget and self._force and holders <= {self._lease}:
+                    continue
+                if is_budget and not holders:
                     raise
                 is_running = await self._any_is_running(listed[-1])
                 if is_running:
-                    waiting("for another rollout" if isinstance(refusal, _Taken) else f"for the budget: {refusal}")
+                    waiting(f"for the budget: {refusal}" if is_budget else "for another rollout")
                 if is_running or not self._shows_stamps(listed[-1], names):
                     with suppress(TimeoutError):  # The end of a lease shows in no snapshot.
                         await self._fleet.wait_for(partial(operator.is_not, seen), self._etcd.timing.longest_backoff)

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
-from ...fleet.entries import Verdict, as_worker, duty, group_name_of, is_only_a_mark
+from ...fleet.entries import Verdict, Worker, as_worker, duty, group_name_of, is_only_a_mark
 from ...fleet.snapshot import Snapshot
+from .stamps import Stamps, duty_digest
 
 
 def units_of(snapshot: Snapshot, chosen: Collection[Verdict]) -> list[list[Verdict]]:
@@ -37,8 +38,9 @@ def has_left(verdict: Verdict | None) -> bool:
 class Returns:
     """A worker is back as a new incarnation that is ready, or as a new worker with its duty, such as a new pod."""
 
-    def __init__(self, before: Snapshot) -> None:
-        self._taken = {each.name for each in before.verdicts()}
+    def __init__(self, before: Snapshot, stamps: Stamps) -> None:
+        self._stamps = stamps
+        self._known = {each.name for each in before.verdicts()}
         self._successors: dict[str, str] = {}
 
     def lack(self, snapshot: Snapshot, unit: list[Verdict], outgoing: Mapping[str, str]) -> str:
@@ -55,10 +57,16 @@ class Returns:
         return ""
 
     def successor(self, snapshot: Snapshot, before: Verdict) -> str:
-        if before.name not in self._successors and (old := as_worker(before)):
+        if before.name not in self._successors:
             for name, new in snapshot.workers.items():
-                if name not in self._taken and duty(new) == duty(old):
-                    self._taken.add(name)
+                if self._may_succeed(new, before) and name not in self._successors.values():
                     self._successors[before.name] = name
                     break
         return self._successors.get(before.name, "")
+
+    def _may_succeed(self, new: Worker, before: Verdict) -> bool:
+        if old := as_worker(before):
+            return new.name not in self._known and duty(new) == duty(old)
+        # It left during an earlier run, so its successor may be older than this one.
+        stamp, started = self._stamps.read(before), new.lifecycle.claimed / 1e6 if new.lifecycle else 0
+        return bool(stamp and stamp.when < started and stamp.duty == duty_digest(new) and not self._stamps.read(new))
