@@ -13,6 +13,7 @@ from rollbook.discovery.format.holds import UNMARKED, holds_of, with_hold
 from rollbook.discovery.format.records import Hold
 from rollbook.watchers import Selector, WouldEmpty, cordon, prune_marks, taint, uncordon, watch
 from rollbook.watchers.control import holding
+from rollbook.watchers.control.frontends import someone_keeps_marks
 from rollbook.watchers.control.manifests import DeclaredModel, ManifestFile, apply
 from rollbook.watchers.routing import broadcast
 from rollbook.watchers.sources.listing import list_once
@@ -349,3 +350,13 @@ async def test_a_foreign_workers_cordon_from_0_1_0_is_lifted(etcd):
     await cordon(etcd, "1", hold="new")
     await uncordon(etcd, "1")
     assert await stored(etcd) == worker(1, taints=["own"])
+
+
+async def test_a_cordon_says_when_no_server_would_keep_a_foreign_worker_out(cluster, etcd):
+    await Foreign().start(etcd)
+    async with registered(etcd, 2):
+        notes = {each.worker: each.note for each in await cordon(etcd, scope="prod", force=True)}
+    assert "no `rollbook serve`" in notes.pop(name(1)) and list(notes.values()) == [""]
+    async with served(cluster.endpoints):
+        await eventually(lambda: someone_keeps_marks(etcd))
+        assert [each.note for each in await cordon(etcd, "1")] == [""]

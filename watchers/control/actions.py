@@ -14,12 +14,17 @@ from rollbook.discovery.format.records import Hold, Mark, checked_weight
 from rollbook.discovery.format.taints import checked_taints
 from rollbook.discovery.registrar import marks
 
-from ..fleet.entries import as_worker, is_only_a_mark
+from ..fleet.entries import as_worker, is_foreign, is_only_a_mark
 from ..fleet.selector import ANY, Selector
 from ..fleet.snapshot import Snapshot
 from .budgets import describe_holds
+from .frontends import someone_keeps_marks
 from .holding import hold_out, placing
 from .target import ActionResult, Choice, Target, for_each, list_scope, require
+
+_UNKEPT = (
+    "no `rollbook serve` with an operator's role is known, so Dynamo's frontends see it again if it wakes from sleep"
+)
 
 
 async def taint(
@@ -88,7 +93,10 @@ async def cordon(
     target = Target(worker, scope, where)
     place = placing(target, hold, reason, duration, by)
     held = await hold_out(etcd, target, lambda _, chosen: dict.fromkeys(chosen, place), force=force, dry_run=dry_run)
-    return held.results
+    foreign = {each.worker for each in held.results if is_foreign(held.listed.get(each.worker)) and not each.error}
+    if not foreign or await someone_keeps_marks(etcd):
+        return held.results
+    return [each._replace(note=each.note or _UNKEPT) if each.worker in foreign else each for each in held.results]
 
 
 async def uncordon(

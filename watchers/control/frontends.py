@@ -1,8 +1,11 @@
 """Listing the frontends, and how far each is behind."""
 
 import time
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
+from rollbook.discovery.errors import AccessDenied
 from rollbook.discovery.etcd import Etcd, Link
 from rollbook.discovery.etcd import etcd_pb2 as pb
 from rollbook.discovery.etcd.ops import Span
@@ -43,6 +46,12 @@ async def frontends(etcd: Etcd, scope: str = "") -> list[Listed]:
         return sorted(listed, key=lambda each: (each.frontend.host, each.frontend.kind, each.frontend.id))
 
     return await etcd.attempt(read)
+
+
+async def someone_keeps_marks(etcd: Etcd) -> bool:
+    with suppress(AccessDenied):
+        return any(each.keeps_marks for each in await etcd.attempt(partial(stored_records, keys=keyspace(etcd))))
+    return False
 
 
 async def stored_records(link: Link, keys: Keyspace) -> list[FrontendRecord]:

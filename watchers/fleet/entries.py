@@ -264,6 +264,11 @@ def failure_of(verdict: Verdict | None) -> Failure:
     return "unhealthy" if state == "unhealthy" else "gone" if state in ("gone", "starting") else ""
 
 
+def is_foreign(verdict: Verdict | None) -> bool:
+    """It is registered, and not by rollbook."""
+    return verdict is not None and verdict.lifecycle is None and not is_only_a_mark(verdict)
+
+
 def is_only_a_mark(entry: Entry | None) -> bool:
     """The worker has gone, and left an operator's mark behind."""
     return isinstance(entry, Exclusion) and entry.state == "gone" and entry.lifecycle is None
