@@ -16,10 +16,12 @@ from tests.rig.waiting import eventually
 
 
 @pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.slow
 async def test_each_command_has_help(command):
     assert f"Usage: rollbook {command}" in (await run(command, "--help")).out
 
 
+@pytest.mark.slow
 async def test_ls_for_scripts_and_for_people(cluster, etcd):
     revision = await write(etcd, worker(0x6BAA, taints=["zone=a"]) | worker(0x7C, data_parallel_size=0))
     listing = (await run("ls", "prod", "--json", "--etcd", cluster.endpoints)).json
@@ -48,6 +50,7 @@ async def test_ls_for_scripts_and_for_people(cluster, etcd):
         assert "plain HTTP server" in (await run("ls", "--relay", serving.http, status=3)).err
 
 
+@pytest.mark.slow
 async def test_text_from_cards_cannot_drive_the_terminal(cluster, etcd):
     await write(etcd, worker(1, model="evil\x1b[2J\nname\u202e", taints=["\x07"]))
     for arguments in (["ls"], ["models"], ["explain", "1"]):
@@ -55,6 +58,7 @@ async def test_text_from_cards_cannot_drive_the_terminal(cluster, etcd):
         assert r"evil\x1b[2J\nname\u202e" in out and not set(out) & set("\x1b\x07\u202e")
 
 
+@pytest.mark.slow
 async def test_explain_finds_a_worker_by_name_id_or_url(cluster, etcd):
     await write(
         etcd, worker(1, "a.b.c") | worker(1, "x.y.z") | instance(2, "a.b.worker_kv_query_source_1") | card(2, "a.b.c")
@@ -93,6 +97,7 @@ async def test_watch_prints_changes_and_keeps_a_file(cluster, etcd, tmp_path):
             assert json.loads(script.out.splitlines()[0])["workers"] == []
 
 
+@pytest.mark.slow
 async def test_wait(cluster, etcd):
     decode = {"worker_type": "decode", "needs": [["prefill"]]}
     await write(etcd, workers([1, 2], fields=decode))
@@ -132,6 +137,7 @@ async def test_a_mistake_is_one_clear_line(arguments, status, message):
     assert message in result.err and result.err.count("\n") == 1 and "hunter2" not in result.err and not result.out
 
 
+@pytest.mark.slow
 async def test_emptying_a_model_asks_first(cluster, etcd):
     await write(etcd, worker(1))
     assert "--yes" in (await run("cordon", "1", etcd=cluster.endpoints, status=1)).err
@@ -147,6 +153,7 @@ async def test_emptying_a_model_asks_first(cluster, etcd):
         assert (asked.returncode, len(cluster.keys("v1/marks/"))) == (status, marks) and b"Go ahead?" in asked.stderr
 
 
+@pytest.mark.slow
 async def test_operator_commands(cluster, etcd):
     async def ok(*arguments, status=0):
         return await run(*arguments, etcd=cluster.endpoints, status=status)

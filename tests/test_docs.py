@@ -41,6 +41,7 @@ def blocks(page, language):
         if "import etcd3" not in code  # An interop test runs that one.
     ],
 )
+@pytest.mark.slow
 async def test_a_python_block_runs(cluster, etcd, code):
     async with Vllm().listening() as engine, served(cluster.endpoints) as serving:
         async with registered(etcd), register(etcd, "default.backend.generate", CARD, url=engine.url):
@@ -56,6 +57,7 @@ async def test_the_readmes_first_steps_lead_to_a_watched_worker():
         await watching.says("http://127.0.0.1:8000")
 
 
+@pytest.mark.slow
 async def test_the_operators_examples_run(cluster, etcd):
     await write(etcd, card(0x6BAA, taints=["dynamo.topology/rack=r7"]))
     async with registered(etcd, 7), registered(etcd, 8):

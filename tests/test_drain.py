@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from rollbook.discovery import Membership, RollbookError, connect
 from rollbook.discovery._support.tasks import task_group
+from rollbook.discovery._support.timing import Timing
 from rollbook.discovery.format.frontends import Frontend
 from rollbook.discovery.frontends.drain_rule import Leaving, Reading, judge_drain, who_may_send
 from rollbook.watchers import Selector, announce, connect_relay, cordon, drain, frontends, taint, uncordon, watch
@@ -324,8 +325,9 @@ async def test_a_router_over_grpc_that_is_cut_off_is_named(cluster, etcd, monkey
                 assert "in-go on 127.0.0.1 vanished" in (await watched.ends()).note
 
 
+@pytest.mark.slow
 async def test_one_record_speaks_for_many_subscribers(cluster, etcd):
-    async with idle_worker(etcd) as me, served(cluster.endpoints, timing=replace(QUICK, settle=3600)) as serving:
+    async with idle_worker(etcd) as me, served(cluster.endpoints, timing=Timing(settle=3600)) as serving:
         async with connect_relay(serving.grpc) as relay, AsyncExitStack() as subscribers:
             for number in range(103):
                 await subscribers.enter_async_context(watch(relay, "prod", Selector(avoid={str(number)})))

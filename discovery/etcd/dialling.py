@@ -66,13 +66,22 @@ async def dial(settings: Settings, token: Token, failed: Server | None) -> Link:
             refusals = [[each for each in some if isinstance(each, AccessDenied)] for some in errors.values()]
             kind, causes = (AccessDenied, refusals) if all(refusals) else (Unreachable, list(errors.values()))
             raise kind("; ".join(sorted(str(each) for some in causes for each in some)))
-        await winner.ping()
+        await _log_in(winner, token)
         chosen = winner
         return chosen
     finally:
         for link in tried:
             if link is not chosen:
                 await link.close()
+
+
+async def _log_in(link: Link, token: Token) -> None:
+    try:
+        await link.ping()
+    except Unreachable:
+        # A simple token names a raft index, and after a wipe or restore etcd waits for that index to come.
+        token.text = None
+        raise
 
 
 async def _head_start(over: anyio.Event) -> None:

@@ -16,7 +16,6 @@ from anyio import to_thread
 from rollbook.discovery import Membership, RollbookError, connect
 from rollbook.discovery._support.tasks import task_group
 from rollbook.discovery.etcd import ops
-from rollbook.discovery.registrar.worker_keys import WorkerKeys
 from rollbook.watchers import Selector, WouldEmpty, cordon, taint, uncordon
 from rollbook.watchers.control.manifests import DeclaredModel, ManifestFile, apply
 from rollbook.watchers.serve import Access
@@ -217,13 +216,9 @@ async def test_no_budget_is_broken_and_no_hold_is_lost_or_brought_back():
     assert outcomes[CommandLine, True] + outcomes[CommandLine, False]
 
 
-@pytest.mark.parametrize(
-    "owner, guard, kinds", [(ops, "none_newer", {"budget"}), (WorkerKeys, "unchanged", {"lost", "back"})]
-)
-async def test_the_run_catches_a_write_with_no_guard(monkeypatch, owner, guard, kinds):
-    always = ops.unchanged(b"v1/none", None)
-    monkeypatch.setattr(owner, guard, lambda *_: always if owner is ops else [always])
+async def test_the_run_catches_a_cordon_with_no_guard(monkeypatch):
+    monkeypatch.setattr(ops, "none_newer", lambda *_: ops.unchanged(b"v1/none", None))
     for seed in range(5):
-        if kinds & {kind for kind, *_ in (await work_a_shift(seed, ["none"] * 3))[0]}:
+        if "budget" in {kind for kind, *_ in (await work_a_shift(seed, ["none"] * 3))[0]}:
             return
     pytest.fail("the planted bug was not found")

@@ -12,8 +12,10 @@ from tests.rig.certificates import Authority
 from tests.rig.cluster import Cluster
 from tests.rig.processes import run
 from tests.rig.records import CARD, registered
-from tests.rig.roles import PASSWORD, as_user, jwt_flag, with_passwords
+from tests.rig.roles import PASSWORD, as_user, jwt_flag, require_passwords, with_passwords
+from tests.rig.timing import QUICK
 from tests.rig.waiting import eventually, live_with, until
+from tests.rig.wire import Wire
 
 
 def logins(cluster):
@@ -132,3 +134,18 @@ async def test_tls(version, tmp_path, mutual):
             "PEM text"
             in (await run("ls", env={"ETCD_AUTH_CA": str(authority.cert)}, etcd=cluster.endpoints, status=2)).err
         )
+
+
+@pytest.mark.slow
+async def test_a_token_from_before_a_wipe_is_given_up():
+    with with_passwords("3.4") as cluster:
+        for number in range(60):  # So that the token names an index that the new etcd is far from.
+            cluster.ctl(f"--user=root:{PASSWORD}", "put", "elsewhere", str(number))
+        with Wire(cluster.endpoints) as wire:
+            async with as_user(cluster, "operator", wire.address, timing=QUICK) as etcd:
+                wire.cut()
+                cluster.wipe()
+                cluster.start()
+                require_passwords(cluster)
+                wire.mend()
+                assert await etcd.attempt(lambda link: link.revision(b"v1/marks/"), timeout=30) == 1

@@ -93,10 +93,9 @@ class Target:
                     choice.chosen.append(verdict)
                 elif matches is None and verdict.lifecycle and not (with_departed or is_headless(verdict.lifecycle)):
                     choice.unsure.append(verdict.name)
-        if not choice.chosen:
+        if not (choice.chosen or choice.unsure):
             matching = f" that matches {self.where}" if self.where.narrows else ""
-            loading = f"; {min(choice.unsure)} has no card yet, and may or may not" if choice.unsure else ""
-            raise UnknownWorker(f"{self.scope or 'the fleet'} has no worker{matching}{loading}")
+            raise UnknownWorker(f"{self.scope or 'the fleet'} has no worker{matching}")
         return choice
 
 
