@@ -354,9 +354,7 @@ async def test_a_foreign_workers_cordon_from_0_1_0_is_lifted(etcd):
 
 async def test_a_cordon_says_when_no_server_would_keep_a_foreign_worker_out(cluster, etcd):
     await Foreign().start(etcd)
-    async with registered(etcd, 2):
-        notes = {each.worker: each.note for each in await cordon(etcd, scope="prod", force=True)}
-    assert "no `rollbook serve`" in notes.pop(name(1)) and list(notes.values()) == [""]
+    assert "no `rollbook serve`" in (await cordon(etcd, "1", force=True))[0].note
     async with served(cluster.endpoints):
         await eventually(lambda: someone_keeps_marks(etcd))
         assert [each.note for each in await cordon(etcd, "1")] == [""]

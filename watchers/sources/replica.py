@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager
 
@@ -23,7 +24,7 @@ RUNNING: dict["Replica", str] = {}
 """The scope of each replica in this process that no selector narrows, for its gauges."""
 
 
-class Replica:
+class Replica(ABC):
     """A local copy of one scope, and the judge of its status.
 
     A source feeds it lists and changes, and tells it when etcd confirmed them and when the link broke.
@@ -90,8 +91,9 @@ class Replica:
         with anyio.move_on_after(self._timing.longest_lag):  # A long list is old when it ends; its sequel is near.
             await self._progress.until(lambda: self._trouble or self.view.current.status != "stale")
 
+    @abstractmethod
     def announcing(self, describe: Callable[[], Frontend], news: Latest[None]) -> AbstractAsyncContextManager[None]:
-        raise NotImplementedError
+        """Make a frontend known by the way that the view comes."""
 
     def confirm(self, when: float) -> None:
         """At this time of the monotonic clock, etcd had no change that the view lacks."""
