@@ -273,10 +273,13 @@ async def test_a_poller_has_applied_a_change_by_its_next_poll(cluster, etcd):
             for session in (one, one, twin, twin, once):
                 await poll(session)
             await eventually(lambda: has_kinds(etcd, ["poller", "poller"]))
+            for _ in range(2):  # It was only slow.
+                await poll(once)
+            await eventually(lambda: has_kinds(etcd, ["poller"] * 3))
             async with draining(etcd, me.id) as watched:
                 await becomes(fleet, "cordoned")
                 await eventually(lambda: _lacks_worker(poll(twin)))
-                for session in (one, one):
+                for session in (one, one, once, once):
                     await poll(session)
                 await eventually(lambda: len(watched.seen[-1].waiting_for) == 1)
                 await watched.waits_for("poller")

@@ -27,6 +27,10 @@ class _Poller:
 
     @property
     def has_hung_up(self) -> bool:
+        return self.connection is None or self.connection.is_closing()
+
+    @property
+    def has_hung_up(self) -> bool:
         return not self.connection or self.connection.is_closing()
 
 
@@ -43,6 +47,8 @@ class Pollers:
         self._count = 0
 
     def polled(self, request: web.Request, scope: str, roll_call: int) -> None:
+        if "Sec-Fetch-Dest" in request.headers:  # A browser.
+            return
         loop = asyncio.get_running_loop()
         key = request.remote or "", request.raw_path, request.headers.get("User-Agent", "")
         poller = self._find(key, request.transport, scope)
@@ -51,7 +57,7 @@ class Pollers:
             poller.timer.cancel()
             poller.interval = max(loop.time() - poller.polled_at, poller.interval / 2)
         poller.fetched, poller.polled_at = roll_call, loop.time()
-        patience = 2 * poller.interval + self._timing.ping_timeout if poller.interval else self._timing.second_poll
+        patience = max(self._timing.second_poll, poller.interval and 2 * poller.interval + self._timing.ping_timeout)
         poller.timer = loop.call_later(patience, self._miss, key, poller)
         self._clients.put(poller.frontend)
 
@@ -75,9 +81,12 @@ class Pollers:
             self._clients.lose(poller.frontend)
         else:
             self._clients.remove(poller.frontend.id)
-            if not poller.has_hung_up:
-                poller.timer = asyncio.get_running_loop().call_later(self._timing.second_poll, self._miss, key, poller)
-                return
+        self._forget(key, poller)
+
+    def _forget(self, key: tuple[str, str, str], poller: _Poller) -> None:
+        if not poller.has_hung_up:
+            poller.timer = asyncio.get_running_loop().call_later(self._timing.second_poll, self._forget, key, poller)
+            return
         self._count -= 1
         self._alike[key].remove(poller)
         if not self._alike[key]:
