@@ -12,7 +12,7 @@ from rollbook.watchers import Unproved, WouldEmpty, announce, cordon, restart, w
 from tests.rig.draining import idle_worker
 from tests.rig.ports import free_port
 from tests.rig.processes import rollbook, run
-from tests.rig.records import CARD, record, registered
+from tests.rig.records import CARD, ENDPOINT, record, registered
 from tests.rig.sidecars import sidecar
 from tests.rig.traffic import traffic
 from tests.rig.waiting import eventually, live_with
@@ -197,6 +197,21 @@ async def test_a_worker_may_be_replaced_or_go_for_good_between_two_runs(cluster,
         assert fleet.commanded == [old.name, *fleet.names]
 
 
+async def test_a_worker_that_leaves_before_its_turn_holds_no_other_up(etcd, fleet_of):
+    async def leave_early():
+        async with idle_worker(etcd, 7, id=0x10):  # Second by name.
+            await eventually(lambda: fleet.commanded)
+        await eventually(lambda: len(list(fleet.watch.current.verdicts())) == 2)
+        fleet.stuck.clear()
+
+    async with fleet_of(2) as fleet, background() as tasks:
+        fleet.stuck = {fleet.names[0]}
+        tasks.start_soon(leave_early)
+        await live_with(fleet.watch, 3)
+        steps = await restart(etcd, scope="prod", command=fleet.command)
+        assert [each.stage for each in steps] == ["done", "unsure", "done"]
+
+
 async def test_a_sidecar_restarts_the_engine_that_it_launched(cluster, etcd, tmp_path):
     port = free_port()
     command = [sys.executable, "-S", "tests/programs/slow_engine.py", str(port), "threads"]
@@ -211,6 +226,26 @@ async def test_a_sidecar_restarts_the_engine_that_it_launched(cluster, etcd, tmp
         await restart(etcd, before.name, force=True, progress=release)
         assert await request.result() == "whole"
         assert (await live_with(clients.fleet, 1)).workers[before.name].incarnation != before.incarnation
+
+
+@pytest.mark.parametrize("counts", [True, False])
+async def test_a_headless_member_restarts_at_once_and_so_only_on_proof(etcd, counts):
+    def place(rank):
+        return {"name": "g", "rank": rank, "size": 2, "headless": bool(rank)}
+
+    member = sidecar(etcd, "", endpoint=ENDPOINT, group=place(1), command=["sleep", "600"], drain_timeout=600)
+    leader = (idle_worker if counts else registered)(etcd, group=Membership(**place(0)))
+    async with watch(etcd) as fleet, member, leader as me, background() as tasks:
+        await me.update(restartable=True)
+        await live_with(fleet, 1)
+        if counts:
+            tasks.start_soon(partial(restart, etcd, me.name, force=True))
+            await me.wait_for(lambda me: me.mark and me.mark.restart, 30)
+            await me.update(restarted=True)
+            await me.wait_for(lambda me: not me.mark, 30)
+        else:
+            with pytest.raises(Unproved):
+                await restart(etcd, me.name, force=True)
 
 
 @pytest.mark.slow

@@ -26,6 +26,8 @@ _UNCOUNTED = "requests that can't be counted"
 
 async def drain_own(etcd: Etcd, spec: WorkerSpec, listings: Listings, monitor: Monitor, label: str) -> None:
     """With no evidence at all, an engine that is about to be stopped gets the whole time."""
+    if spec.headless and monitor.restart_wanted.value:
+        return  # The rollout has proved its group idle, and its mates are restarting now.
     told: tuple[str, ...] = ()
     news, earliest = Latest(None), anyio.current_time() + SETTLE
     with anyio.move_on_after(spec.finishing_time):

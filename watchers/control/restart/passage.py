@@ -16,6 +16,7 @@ from rollbook.discovery.format.holds import holds_of
 from rollbook.discovery.format.records import Mark
 from rollbook.discovery.frontends.drain_rule import Draining
 from rollbook.discovery.registrar import marks
+from rollbook.discovery.registrar.desired import is_headless
 
 from ...fleet.entries import Verdict
 from ...fleet.snapshot import Snapshot
@@ -71,7 +72,10 @@ class Passage:
         self._is_touched = any(_was_left_midway(rollout.fleet.current.get(name)) for name in self._names)
 
     async def run(self, done: set[str]) -> Step:
-        turns = self._rollout.turns
+        turns, now = self._rollout.turns, self._rollout.fleet.current
+        if not (self._is_touched or done >= {*self._names}) and all(has_left(now.get(name)) for name in self._names):
+            self._report("unsure", "it is no longer registered")
+            return self._step
         try:
             held = await turns.take(self._names, done, partial(self._report, "waiting"))
             if held:
@@ -112,9 +116,11 @@ class Passage:
         self._report("draining")
         with self._patience():
             drained = await prove_idle(self._rollout.etcd, held, names, HOLD, show)
+        # A sidecar waits for its engine once more, by its connections or by the clock. A headless member's can't.
+        has_headless = any(each.lifecycle and is_headless(each.lifecycle) for each in self._unit)
+        sidecars_wait = not (self._rollout.command or has_headless)
         for each in drained:
-            # A sidecar waits for its engine once more, by its connections or by the clock, before it restarts it.
-            will_do = each.phase == "idle" or (each.frontends_let_go and not self._rollout.command)
+            will_do = each.phase == "idle" or (each.frontends_let_go and sidecars_wait)
             if not (will_do or self._rollout.allow_unproved):
                 raise Unproved(f"{each.worker} may still have requests, so it was not restarted: {each.note}")
 
