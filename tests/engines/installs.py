@@ -42,7 +42,7 @@ def install_all(versions=VERSIONS):
             quiet = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
             subprocess.run([python_of(versions[0]), "-c", _DOWNLOAD, MODEL], check=True, env=os.environ | quiet)
             _write_adapter()
-    for program in "etcd", "llama-server", "ollama":
+    for program in "etcd", "llama-server", "ollama", "traefik":
         conda(program)
 
 
