@@ -45,6 +45,17 @@ async def test_vllms_card_follows_the_engine_and_is_written_only_on_change(clust
         assert all(snapshot.workers for snapshot in seen)
 
 
+async def test_vllms_weight_version_is_new_when_it_resumes_and_unknown_when_it_cannot_tell(etcd, fleet):
+    async with Vllm(dev_mode=True).listening() as engine, sidecar(etcd, engine.url):
+        assert (await becomes(fleet, "ready")).weight_version == "default"
+        engine.asleep = True
+        await becomes(fleet, "paused")
+        engine.asleep, engine.weight_version = False, "7"
+        assert (await becomes(fleet, "ready")).weight_version == "7"
+        engine.get_weight_info = lambda: 500
+        await becomes(fleet, "ready", lambda worker: worker.weight_version is None)
+
+
 async def test_an_idle_vllm_is_asked_little(etcd, fleet):
     async with Vllm(post_v1_load_lora_adapter=None).listening() as engine, sidecar(etcd, engine.url):
         await becomes(fleet, "ready")

@@ -139,6 +139,12 @@ async def test_vllm_sleeps_and_wakes(engine, clients):
     assert await (await clients.send(engine.request(2))).result() == "whole"
 
 
+async def test_vllm_tells_its_weight_version(engine, clients):
+    only_for(isinstance(engine, Vllm) and engine.full)
+    await clients.post(engine.url + "/update_weight_version", {"new_version": "7"})
+    await becomes(clients.fleet, "ready", lambda worker: worker.weight_version == "7")
+
+
 async def test_llama_server_sleeps_under_probes_and_stays_routable(launched, engine, clients):
     only_for(isinstance(engine, LlamaServer) and engine.full)
 

@@ -100,7 +100,7 @@ class Vllm(_Recorded):
     """`running` is the truth, and `shown` is what the last step put in the gauge."""
 
     recording, version, dev_mode, stats = "vllm-0.36.0", (0, 36), False, True
-    shown, aborted, gauge_says_asleep = 0, 0, False
+    shown, aborted, gauge_says_asleep, weight_version = 0, 0, False, "default"
 
     def step(self):
         self.steps, self.shown = self.steps + 1, self.running
@@ -122,6 +122,12 @@ class Vllm(_Recorded):
             return 404
         await self.core()
         return {"is_sleeping": self.asleep}
+
+    async def get_weight_info(self):
+        if not self.dev_mode:
+            return 404
+        await self.core()
+        return {"weight_version": self.weight_version}
 
     def get_metrics(self):
         values = {

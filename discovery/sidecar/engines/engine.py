@@ -180,3 +180,8 @@ def one_model(rows: list[Row], model_type: str | None = None) -> Facts:
 def set_context_length(card: Fields, length: int | None) -> None:
     if length:
         card["context_length"] = card["runtime_config"]["context_length"] = length
+
+
+def set_weight_version(card: Fields, version: str | None) -> None:
+    if version:
+        card["runtime_config"]["runtime_data"] = {"weight_version": version}

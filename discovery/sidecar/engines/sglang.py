@@ -12,7 +12,7 @@ import anyio
 from msgspec import Struct
 
 from .client import Client, NotReady, usable
-from .engine import Engine, Facts, Row, one_model
+from .engine import Engine, Facts, Row, one_model, set_weight_version
 
 _ACTIVE = "sglang:http_requests_active"
 _WARMING_UP = "SGLang is warming up"
@@ -111,8 +111,7 @@ class SGLang(Engine):
             "reasoning_parser": model.reasoning_parser,
         }
         card["kv_cache_block_size"] = page
-        if model.weight_version:
-            config["runtime_data"] = {"weight_version": model.weight_version}
+        set_weight_version(card, model.weight_version)
         if self._role:
             card["worker_type"] = self._role
         if self._role == "prefill":

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from ..config import Fields
 from .client import NO_SUCH_ROUTE, Client, NotReady, usable
-from .engine import POOLING_ROUTES, Engine, Facts, Row, one_model
+from .engine import POOLING_ROUTES, Engine, Facts, Row, one_model, set_weight_version
 from .metrics import Metrics
 
 _QUEUES = "vllm:num_requests_running", "vllm:num_requests_waiting"
@@ -39,6 +39,7 @@ class _Answer(Struct):
     is_paused: bool = False
     reason: str = ""
     version: str = ""
+    weight_version: str = ""
 
 
 class _Reading(NamedTuple):
@@ -108,6 +109,7 @@ class Vllm(Engine):
         self._descriptions += 1
         facts = one_model(self.rows, self._model_type)
         _add_cache(facts.cards[0], metrics)
+        set_weight_version(facts.cards[0], await self._weight_version())
         facts.process, facts.steps = process, metrics.total(_STEPS)
         facts.counts_requests = metrics.total(*_QUEUES) is not None
         facts.caveats = self._caveats(facts)
@@ -176,6 +178,11 @@ class Vllm(Engine):
         """None if the route is missing, or a proxy keeps it from us."""
         reply = await self.client.offered(path)
         return usable(reply.require_ok().json, _Answer) if reply and reply.status not in (401, 403) else None
+
+    async def _weight_version(self) -> str:
+        """The core answers this too. Data-parallel ranks that differ give an error, and then no version is true."""
+        reply = await self.client.offered("/weight_info")
+        return usable(reply.json, _Answer).weight_version if reply and reply.ok else ""
 
     def _may_have_request(self, reading: _Reading) -> bool:
         return reading.files is None or reading.files > min(self._recent_files, default=0)
