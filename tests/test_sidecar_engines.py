@@ -324,8 +324,30 @@ async def test_each_of_several_models_is_a_worker_and_the_url_covers_them_all(cl
             assert models_of(await live_with(fleet, 3)).items() > models_of(first).items()
             engine.names = ["new:1b"]
             await until(fleet, lambda s: len(s.workers) == 1 and not s.excluded)
-        async with sidecar(etcd, engine.url, model="b"):
-            assert (await becomes(fleet, "ready", lambda w: w.model == "b")).aliases == ()
+
+
+@pytest.mark.parametrize("given, aliases", [("b", ("b:latest",)), ("b:latest", ("b",)), ("B", ("b", "b:latest"))])
+async def test_a_named_model_is_routable_only_while_ollama_has_it(etcd, fleet, given, aliases):
+    async with Ollama(names=["a:latest"]).listening() as engine, sidecar(etcd, engine.url, model=given):
+        await becomes(fleet, "starting", lambda each: f"no model {given!r}" in each.reason)
+        for _ in range(2):
+            engine.names = ["a:latest", "b:latest"]
+            found = await becomes(fleet, "ready")
+            assert (found.model, found.aliases) == (given, aliases)
+            engine.names = ["a:latest"]
+            await becomes(fleet, "draining")
+
+
+async def test_a_name_is_taken_on_trust_where_the_list_may_lack_it(etcd, fleet):
+    async with StandIn(owner="llama-swap").listening() as engine, sidecar(etcd, engine.url, model="unlisted"):
+        assert (await becomes(fleet, "ready")).model == "unlisted"
+
+
+async def test_ollamas_models_are_followed_when_a_path_is_probed(etcd, fleet):
+    async with Ollama(names=["a"], get_up=lambda: 200).listening() as engine, sidecar(etcd, engine.url, probe="/up"):
+        await live_with(fleet, 1)
+        engine.names = ["b"]
+        await until(fleet, lambda s: models_of(s).keys() == {"b"})
 
 
 async def test_a_cordon_from_before_the_models_were_known_holds_for_them(etcd, fleet):

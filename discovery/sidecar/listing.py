@@ -13,6 +13,7 @@ from .._support.tasks import background, gather
 from .._support.telemetry import log
 from ..errors import EtcdError, InvalidInput
 from ..format.cards import ModelCard
+from ..format.records import State
 from ..registrar.desired import MAX_ADAPTER_NAME, MAX_ADAPTERS
 from ..registrar.registration import Registration
 from .config import Fields, WorkerSpec, merged
@@ -89,7 +90,7 @@ class Listing:
         if state in ("ready", "paused") and refusal:
             state, reason = "unhealthy", refusal
         elif state == "ready" and self._told() is None:
-            state, reason = ("draining", "the engine no longer lists it") if self.me.card else ("starting", _NO_MODEL)
+            state, reason = self._without_model()
         elif state == "ready" and self._withheld:
             state, reason = "paused", self._withheld
         wanted = fields | {
@@ -106,6 +107,12 @@ class Listing:
         for pair in ("state", "reason"), ("in_flight", "counted_for"):
             changes |= {name: wanted[name] for name in pair if changes.keys() & pair}
         return changes
+
+    def _without_model(self) -> tuple[State, str]:
+        given = self._spec.given_name
+        if self.me.card and (not given or self._sent.get("state") in ("ready", "draining")):
+            return "draining", "the engine no longer lists it"
+        return "starting", f"the engine has no model {given!r} to serve" if given else _NO_MODEL
 
     def _description(self) -> tuple[dict[str, Any], str]:
         """The card, adapters and caveats; or else why the worker can't have them."""

@@ -63,9 +63,13 @@ class Listings:
             if model is None and facts.cards:
                 self._own_model = facts.cards[0]["display_name"]
             return None if model else next(iter(facts.cards), {})
-        name = model or given or self._own_model
-        told = next((card for card in facts.cards if name in (card["display_name"], *card["aliases"])), None)
-        return told or ({} if given or self._spec.headless else None)
+        if not given:
+            told = next((card for card in facts.cards if (model or self._own_model) in _names(card)), None)
+            return told or ({} if self._spec.headless else None)
+        for card in facts.cards:
+            if given.lower() in map(str.lower, _names(card)):  # Ollama ignores case.
+                return card | {"aliases": sorted(_names(card) - {given})}
+        return None if facts.lists_all and not self._spec.headless else {}
 
     async def _add_models(self, tasks: TaskGroup, own_id: str) -> None:
         facts = self._monitor.seen.value.facts
@@ -122,6 +126,10 @@ class Listings:
             if self._told(model) is None and len(self._listed) > 1 and (model or not is_cordoned(listing.me)):
                 return
             await anyio.sleep(min(self._spec.probe_interval, SETTLE))
+
+
+def _names(card: Fields) -> set[str]:
+    return {card["display_name"], *card["aliases"]}
 
 
 async def _release(listing: Listing, cordoned: list[Registration]) -> None:

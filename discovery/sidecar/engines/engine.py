@@ -35,6 +35,8 @@ class Facts:
     cards: list[Fields] = field(default_factory=list)
     per_model: bool = False
     """Each card is a worker of its own. Otherwise there is at most one."""
+    lists_all: bool = False
+    """A request for a model that has no card would fail."""
     adapters: list[str] = field(default_factory=list)
     process: object = None
     """Anything that is different after a restart."""

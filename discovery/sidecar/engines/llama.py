@@ -60,7 +60,7 @@ class LlamaServer(Engine):
         await self.refresh_rows()
         if props.role == "router" or self.rows[0].status:
             cards = [card for row in self.rows if (card := _routed_card(row, props.models_autoload))]
-            return Facts(cards, per_model=True, caveats=[UNCOUNTED, UNPROVED])
+            return Facts(cards, per_model=True, lists_all=True, caveats=[UNCOUNTED, UNPROVED])
         if not self._typed and not props.is_sleeping:
             await self._find_type()
         facts = one_model(self.rows, self._model_type)
