@@ -242,6 +242,17 @@ async def test_optional_facts_do_not_block_readiness(etcd, fleet, kind, broken):
         assert (await becomes(fleet, "ready")).model == "llama"
 
 
+@pytest.mark.parametrize(
+    "settings, hint",
+    [({"post_v1_embeddings": lambda: 401}, "API_KEY"), ({"get_props": lambda: {"is_sleeping": True}}, "model_type")],
+    ids=["no key", "asleep"],
+)
+async def test_llama_server_says_why_its_type_is_unknown(etcd, fleet, settings, hint):
+    engine = StandIn(owner="llamacpp", get_health=lambda: 200, **settings)
+    async with engine.listening(), sidecar(etcd, engine.url):
+        assert hint in (await becomes(fleet, "ready")).lifecycle.caveats[-1]
+
+
 async def test_a_card_that_cannot_be_stored_is_named_as_that(etcd, fleet):
     async with Vllm().listening() as engine, sidecar(etcd, engine.url):
         await becomes(fleet, "ready")

@@ -49,7 +49,7 @@ class _Status(Struct):
 class LlamaServer(Engine):
     _props = _Props()
     _model_type: str | None = None
-    _typed = False
+    _typed = _wants_key = False
 
     async def check(self) -> str:
         (await self.client.get("/health")).require_ok(unavailable="loading")
@@ -68,7 +68,7 @@ class LlamaServer(Engine):
             set_context_length(facts.cards[0], props.default_generation_settings.n_ctx)  # Of one slot.
         facts.cards[0]["runtime_config"]["max_num_seqs"] = props.total_slots
         facts.process, facts.counts_requests = props.media_marker, props.endpoint_metrics or props.endpoint_slots
-        facts.caveats = [UNPROVED, *[f"{UNCOUNTED} without --metrics or --slots"] * (not facts.counts_requests)]
+        facts.caveats = self._caveats(facts)
         return facts
 
     async def in_flight(self, was_idle: bool) -> int | None:
@@ -84,10 +84,22 @@ class LlamaServer(Engine):
                 return sum(slot.is_processing for slot in slots) if slots else None
         return None
 
+    def _caveats(self, facts: Facts) -> list[str]:
+        if self._wants_key:
+            return [UNPROVED, "its type, its capacity and requests in flight: check ROLLBOOK_ENGINE_API_KEY"]
+        caveats = [UNPROVED]
+        if not facts.counts_requests:
+            caveats.append(f"{UNCOUNTED} without --metrics or --slots")
+        if not self._typed and self._props.is_sleeping:
+            caveats.append("its type, until a request wakes it: if it serves no chat, give model_type with --card")
+        return caveats
+
     async def _find_type(self) -> None:
         """It has every route, and answers an empty request with 501 on those that its flags have not turned on."""
         with anyio.move_on_after(self.client.patience / 2), suppress(NotReady):
-            if (await self.client.send("POST", "/v1/embeddings", {})).status == 400:
+            status = (await self.client.send("POST", "/v1/embeddings", {})).status
+            self._wants_key = status == 401
+            if status == 400:
                 reranks = (await self.client.send("POST", "/v1/rerank", {})).status == 400
                 self._model_type = "Rerank" if reranks else "Embedding"
             self._typed = True
