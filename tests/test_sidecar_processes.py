@@ -13,6 +13,7 @@ from rollbook.discovery._support.latest import Latest
 from rollbook.discovery.sidecar import run_sidecar
 from rollbook.discovery.sidecar.child import environment, launch
 from rollbook.discovery.sidecar.config import worker_spec
+from rollbook.discovery.sidecar.preflight import claim_port
 from tests.rig.ports import free_port
 from tests.rig.processes import Process, children, is_alive, rollbook, run
 from tests.rig.programs import BIN
@@ -128,6 +129,14 @@ async def test_it_passes_on_a_childs_status_and_leaves_no_orphan(cluster):
         await process.says("is ready")
         process.kill()
         await eventually(lambda: not is_alive(grandchild))
+
+
+def test_a_loading_engines_port_is_taken_under_another_name_too():
+    port = free_port()
+    with ExitStack() as claims:
+        claim_port(f"http://127.0.0.1:{port}", claims)
+        with pytest.raises(InvalidInput, match="already launched"):
+            claim_port(f"http://localhost:{port}", claims)
 
 
 @pytest.mark.parametrize("holder", ["another server", "an engine that is loading"])

@@ -35,7 +35,8 @@ def check_file_limit(specs: Sequence[WorkerSpec]) -> None:
 
 def claim_port(url: str, claims: ExitStack) -> None:
     """An engine opens its port only when it has loaded. Until then, this keeps a second sidecar from launching one."""
-    address = host_and_port(*socket_address(url))
+    host, port = socket_address(url)
+    address = host_and_port("127.0.0.1" if host in ("localhost", "0.0.0.0") else host, port)
     claim = claims.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
     try:
         claim.bind(f"\0rollbook-port-{address[-80:]}")  # A name that only Linux has, and that ends with the process.
