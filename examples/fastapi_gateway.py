@@ -18,6 +18,7 @@ import aiohttp
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from starlette.background import BackgroundTask
+from starlette.requests import ClientDisconnect
 
 from rollbook.discovery import connect
 from rollbook.watchers import Selector, Worker, watch
@@ -43,12 +44,14 @@ def refusal(status: int, message: str) -> Response:
 
 async def forward(request: Request) -> Response:
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY:
-            return refusal(413, f"the body is larger than {MAX_BODY >> 20} MiB")
     try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_BODY:
+                return refusal(413, f"the body is larger than {MAX_BODY >> 20} MiB")
         model = str(json.loads(body)["model"])
+    except ClientDisconnect:
+        return Response(status_code=499)
     except (ValueError, KeyError, TypeError, RecursionError):
         return refusal(400, "the body must be JSON with a model")
     try:
@@ -65,10 +68,11 @@ async def forward(request: Request) -> Response:
 
 async def answer_to(request: Request, model: str, body: bytes) -> Response:
     workers: Pool[Session] = request.state.workers
+    path = request.scope["route"].path  # The URL's own path starts with any --root-path.
     headers = {name: request.headers[name] for name in ("Authorization", "Content-Type") if name in request.headers}
 
     async def send(ticket: Ticket[Session]) -> Response:
-        answer = await ticket.client.post(ticket.worker.url + request.url.path, data=body, headers=headers)
+        answer = await ticket.client.post(ticket.worker.url + path, data=body, headers=headers)
         ticket.on_release(answer.close)
         first = await answer.content.readany()
         if answer.status == 503 or TURNED_AWAY.match(first):
@@ -108,7 +112,8 @@ async def unless_hung_up(request: Request, work: Coroutine[Any, Any, Response]) 
 
 async def list_models(request: Request) -> Response:
     names = model_names(request.state.fleet.current, WHOLE)
-    return JSONResponse({"object": "list", "data": [{"id": name, "object": "model"} for name in names]})
+    listed = [{"id": name, "object": "model", "created": 0, "owned_by": "rollbook"} for name in names]
+    return JSONResponse({"object": "list", "data": listed})
 
 
 def make_app(scope: str = "default", memory: MemoryFleet | None = None) -> FastAPI:

@@ -7,7 +7,9 @@ It has no authentication of its own, and passes each caller's Authorization head
 
 import argparse
 import asyncio
+import json
 import re
+import signal
 from functools import partial
 
 import aiohttp
@@ -35,11 +37,11 @@ def refusal(status: int, message: str) -> web.Response:
 
 
 async def forward(workers: Pool[Session], request: web.Request) -> web.StreamResponse:
+    body = await request.read()
     try:
-        where = Selector(model=str((await request.json())["model"]))
+        where = Selector(model=str(json.loads(body)["model"]))
     except (ValueError, KeyError, TypeError, RecursionError):
         return refusal(400, "the body must be JSON with a model")
-    body = await request.read()
     headers = {name: request.headers[name] for name in ("Authorization", "Content-Type") if name in request.headers}
 
     async def send(ticket: Ticket[Session]) -> tuple[aiohttp.ClientResponse, bytes]:
@@ -75,7 +77,8 @@ async def forward(workers: Pool[Session], request: web.Request) -> web.StreamRes
 
 async def list_models(fleet: Watch, _: web.Request) -> web.Response:
     names = model_names(fleet.current, WHOLE)
-    return web.json_response({"object": "list", "data": [{"id": name, "object": "model"} for name in names]})
+    listed = [{"id": name, "object": "model", "created": 0, "owned_by": "rollbook"} for name in names]
+    return web.json_response({"object": "list", "data": listed})
 
 
 async def main(scope: str, host: str, port: int) -> None:
@@ -87,12 +90,15 @@ async def main(scope: str, host: str, port: int) -> None:
                 app.router.add_post(f"/v1/{path}", partial(forward, workers))
             runner = web.AppRunner(app, handler_cancellation=True)
             await runner.setup()
+            stop = asyncio.Event()
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
             try:
                 await web.TCPSite(runner, host, port).start()
                 print(f"listening on {host}:{runner.addresses[0][1]}", flush=True)
-                await asyncio.Event().wait()
+                await stop.wait()
             finally:
-                await runner.cleanup()
+                await runner.cleanup()  # It first lets the requests in flight finish.
 
 
 if __name__ == "__main__":

@@ -57,6 +57,13 @@ def test_a_request_is_retried_on_another_worker(engine: str) -> None:
         assert client.post(CHAT, json={"model": "llama"}).status_code == 502
 
 
+def test_a_root_path_is_not_passed_on(engine: str) -> None:
+    fleet = MemoryFleet()
+    fleet.add("llama", url=engine)
+    with TestClient(make_app(memory=fleet), root_path="/gateway") as client:
+        assert client.post(f"/gateway{CHAT}", json={"model": "llama"}).text == "v1"
+
+
 def test_every_name_is_listed_and_any_other_is_refused() -> None:
     fleet = MemoryFleet()
     fleet.add(ModelCard(name="llama", aliases=["chat"]), adapters=["sql"])
