@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 
@@ -198,7 +199,11 @@ async def test_the_demo_ends_by_itself_and_leaves_nothing(tmp_path):
     with Process(BIN / "rollbook", "demo", cwd=tmp_path, env={"TMPDIR": str(tmp_path)}) as demo:
         await demo.says("SIGKILL")
         started = children(demo.pid)
+        await demo.says("The request ends")
+        started += children(demo.pid)
         assert await demo.exits() == 0 and started
         assert "- demo.llama.generate/c3 left" in demo.out and "over gRPC" in demo.out and "1 routable" in demo.out
+        assert "(has a request there)" in demo.out and "is cordoned; idle" in demo.out and not demo.err
+        assert demo.out.count("and is back") == 3 and re.search(r"\([1-9][\d,]* requests in .*, 0 lost\)", demo.out)
     await eventually(lambda: not any(map(is_alive, started)))
     assert os.listdir(tmp_path) == []

@@ -1,4 +1,4 @@
-"""`demo`. etcd, the leases and the gRPC calls are real; no engine stands behind the workers' URLs."""
+"""`demo`. etcd, the leases and the gRPC calls are real; no engine stands behind the first workers' URLs."""
 
 import os
 import subprocess
@@ -19,6 +19,7 @@ from rollbook.watchers.serve import serve
 from ..output import say
 from ..runner import command
 from ..tables import describe_changes, print_snapshot
+from ..tour.rollout import show_rollout
 from .dev import private_etcd
 
 ENDPOINT = "demo.llama.generate"
@@ -29,7 +30,7 @@ CARD = ModelCard(name="llama-3-8b", runtime_config=RuntimeConfig(max_num_seqs=25
 async def demo(
     keep: Annotated[bool, Option("--keep", help="Leave the fleet and its page up afterwards.")] = False,
 ) -> None:
-    """Show workers joining, a taint changing, a crash, and the same view over gRPC. It ends by itself."""
+    """Show workers joining, a crash, the view over gRPC, a drain and a rolling restart. It ends by itself."""
     for variable in [name for name in os.environ if name.startswith(("ETCD_", "ROLLBOOK_TLS", "ROLLBOOK_KEY"))]:
         del os.environ[variable]  # They are meant for the user's own cluster.
     async with private_etcd() as etcd, watch(etcd) as fleet, AsyncExitStack() as fleet_life:
@@ -59,6 +60,7 @@ async def demo(
             say()
             async with connect_relay(serving.grpc) as relay, watch(relay) as relayed:
                 print_snapshot(relayed.current)
+            await show_rollout(etcd)
             if keep:
                 say()
                 say(f"The page is at http://{serving.http}/ until Ctrl-C. Try, in another terminal:")

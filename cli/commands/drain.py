@@ -57,7 +57,7 @@ async def drain(
         if json:
             print_json(now._asdict())
         else:
-            say(_describe(now))
+            say(describe_draining(now))
 
     def note(now: Draining) -> None:
         latest[now.worker] = now
@@ -69,7 +69,7 @@ async def drain(
             return await watchers.drain(
                 connection, worker, reason=reason, force=force, wait=wait, progress=note, **target
             )
-        last = [_describe(each) for each in reversed(latest.values()) if each.phase == "busy"][:1]
+        last = [describe_draining(each) for each in reversed(latest.values()) if each.phase == "busy"][:1]
         raise RollbookError("; ".join([f"not idle after {timeout:g} s", *last, "what was cordoned stays so"]))
 
     async with connected(etcd) as connection:
@@ -81,7 +81,7 @@ async def drain(
     return CANNOT_KNOW if any(each.phase == "unknown" for each in drained) else 0
 
 
-def _describe(now: Draining) -> str:
+def describe_draining(now: Draining) -> str:
     if not now.is_cordoned:
         return f"{now.worker}: {now.note or f'waiting for {now.waiting_for[0]}'}"
     count = f"{now.in_flight} in flight" if now.in_flight else ""

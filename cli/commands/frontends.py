@@ -3,6 +3,7 @@
 from msgspec.structs import asdict
 
 from rollbook import watchers
+from rollbook.watchers.control.frontends import Listed
 
 from ..options import EtcdOption, JsonOption, ScopeArgument, connected
 from ..output import listed, print_json, print_table, say
@@ -22,13 +23,17 @@ async def frontends(scope: ScopeArgument = "", json: JsonOption = False, etcd: E
     elif not found:
         say("no frontend has announced itself")
     else:
-        print_table(
-            ("HOST", "KIND", "NAME", "SCOPE", "LAG", "USING"),
-            (
-                (each.host, each.kind, each.name, each.scope or "all", _lag(lag, each.silent), listed(each.using))
-                for each, lag in found
-            ),
-        )
+        print_frontends(found)
+
+
+def print_frontends(found: list[Listed]) -> None:
+    print_table(
+        ("HOST", "KIND", "NAME", "SCOPE", "LAG", "USING"),
+        (
+            (each.host, each.kind, each.name, each.scope or "all", _lag(lag, each.silent), listed(each.using))
+            for each, lag in found
+        ),
+    )
 
 
 def _lag(seconds: float, is_silent: bool) -> str:

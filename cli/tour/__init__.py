@@ -1,0 +1,1 @@
+"""The part of `demo` that sends real requests."""
