@@ -7,7 +7,6 @@ import anyio
 from msgspec.structs import replace
 
 from .._support.tasks import background
-from .._support.telemetry import log
 from ..errors import EtcdError, InvalidInput
 from ..etcd import Etcd, Link
 from ..etcd import etcd_pb2 as pb
@@ -87,7 +86,6 @@ class Roll:
 
     async def _wait_blindly(self) -> None:
         seconds = self._etcd.timing.blind_wait
-        log.warning("%s", _BLIND)
         self._say(Sending((f"{seconds:g} s to pass, in place of the frontends' reports",)))
         await anyio.sleep(seconds)
         self._say(Sending(unknown=(_BLIND,)))
