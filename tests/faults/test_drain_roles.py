@@ -56,7 +56,7 @@ async def test_with_the_old_roles_all_keeps_working_and_says_so_once(version, ca
     with with_old_roles(version) as cluster:
         async with deployed(cluster) as site:
             drained = await finish(site.start("operator", "drain", site.url, "--yes"), status=5)
-            assert drained.err.count(COMPLAINT) == 1 and "may still be busy" in drained.out
+            assert (drained.out + drained.err).count(COMPLAINT) == 1 and "may still be busy" in drained.out
             assert not site.fleet.current.workers
             await uncordon(site.operator, site.url)
             for workers in site.pools:
