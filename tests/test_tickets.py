@@ -472,3 +472,26 @@ async def test_a_name_in_place_of_a_selector_and_a_bad_time_are_named(fleet):
             await workers.checkout(timeout="5")
         with pytest.raises(InvalidInput, match="seconds"):
             workers.report_down(name, float("nan"))
+
+
+async def test_clean_ups_run_once_and_before_the_client_closes_though_the_pool_ends_first(fleet):
+    fleet.add("llama")
+    ended = []
+    async with pooled(fleet, close=lambda _: ended.append("client")) as workers:
+        idle, busy, done = tickets = [await workers.checkout() for _ in range(3)]
+        for ticket in tickets:
+            ticket.on_release(lambda: ended.append("ticket"))
+        reading = await queued(busy.run(anyio.sleep_forever()))
+        done.release()
+    with pytest.raises(Closed, match="pool closed"):
+        await reading
+    idle.release()
+    assert ended == ["ticket"] * 3 + ["client"]
+
+
+async def test_a_socket_that_ends_early_is_a_lost_worker(fleet):
+    fleet.add("llama")
+    (reader := asyncio.StreamReader()).feed_eof()
+    async with pooled(fleet) as workers:
+        with pytest.raises(WorkerLost, match="IncompleteReadError"):
+            await workers.call(lambda _: reader.readexactly(1))

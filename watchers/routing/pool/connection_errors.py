@@ -1,5 +1,6 @@
 """Telling a failed connection from any other error, whichever client the user has."""
 
+import asyncio
 import errno
 import socket
 from typing import Literal
@@ -16,6 +17,7 @@ _BROKEN = {
     *("ReadError", "WriteError", "RemoteProtocolError"),
 }
 _NO_ROUTE = errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ENETUNREACH
+_CUT = ConnectionError, asyncio.IncompleteReadError
 _DEEPEST_CAUSE = 8
 
 
@@ -28,7 +30,7 @@ def fault_in(error: BaseException | None) -> Fault | None:
             return "unreachable"
         if isinstance(error, OSError) and error.errno in _NO_ROUTE:
             return "unreachable"
-        if names & _BROKEN or isinstance(error, ConnectionError) or _is_unavailable(error, names):
+        if names & _BROKEN or isinstance(error, _CUT) or _is_unavailable(error, names):
             return "broken"
         error = error.__cause__
     return None

@@ -48,6 +48,7 @@ class Roster(Generic[C]):
         self._retired: dict[str, set[WorkerClient[C]]] = {}
         self._finishing: dict[str, set[WorkerClient[C]]] = {}  # The retired that have requests, by group.
         self._chores: asyncio.Queue[Callable[[], Coroutine[Any, Any, None]]] = asyncio.Queue()
+        self._cleanups: dict[Claim, list[Cleanup]] = {}  # Those of released tickets that have yet to run.
         self._a_client_closed = Condition()
         for name, worker in matching(picker.snapshot, picker.where).items():
             self._follow(name, worker)
@@ -87,7 +88,8 @@ class Roster(Generic[C]):
     def release(self, member: WorkerClient[C], claim: Claim, cleanups: Sequence[Cleanup]) -> None:
         """A request ends when its clean-ups have run, so that they find the client open."""
         if cleanups:
-            self._chores.put_nowait(partial(self._clean_up, member, claim, cleanups))
+            self._cleanups[claim] = list(cleanups)
+            self._chores.put_nowait(partial(self._release_clean, member, claim))
             return
         member.release(claim)
         if member.retired and not member.claims:
@@ -123,9 +125,14 @@ class Roster(Generic[C]):
                     )
 
     async def close_the_rest(self) -> None:
-        """The clients whose requests outlasted the pool."""
+        """The requests that outlasted the pool, and then their clients."""
+        members = list(itertools.chain(*self._retired.values()))
+        for claim in [claim for member in members for claim in member.claims]:
+            if release := claim.release and claim.release():
+                release()
         with anyio.CancelScope(shield=True):
-            await gather([partial(self._close_client, each) for some in self._retired.values() for each in some])
+            await gather([partial(self._clean_up, claim) for claim in self._cleanups])
+            await gather([partial(self._close_client, member) for member in members])
 
     def _follow(self, name: str, worker: Worker | None) -> None:
         member = self._picker.serving.get(name)
@@ -169,11 +176,15 @@ class Roster(Generic[C]):
         else:
             self._picker.offer(member)
 
-    async def _clean_up(self, member: WorkerClient[C], claim: Claim, cleanups: Sequence[Cleanup]) -> None:
-        with anyio.move_on_after(_CLEANUP_TIMEOUT):
-            for cleanup in reversed(cleanups):
-                await settle(cleanup)
+    async def _release_clean(self, member: WorkerClient[C], claim: Claim) -> None:
+        await self._clean_up(claim)
         self.release(member, claim, ())
+
+    async def _clean_up(self, claim: Claim) -> None:
+        with anyio.move_on_after(_CLEANUP_TIMEOUT):
+            while self._cleanups[claim]:
+                await settle(self._cleanups[claim].pop())
+        del self._cleanups[claim]
 
     def _close_if_finished(self, member: WorkerClient[C]) -> None:
         if member.is_finished:

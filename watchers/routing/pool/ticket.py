@@ -1,6 +1,7 @@
 """A request's hold on a worker."""
 
 import inspect
+import weakref
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -38,7 +39,17 @@ class Ticket(Generic[C]):
     with `WorkerLost` if the worker dies, and the ticket is then released. So is a ticket that nobody refers to.
     """
 
-    __slots__ = ("_claim", "_cleanups", "_is_released", "_issuer", "_member", "_scope", "client", "worker")
+    __slots__ = (
+        "__weakref__",
+        "_claim",
+        "_cleanups",
+        "_is_released",
+        "_issuer",
+        "_member",
+        "_scope",
+        "client",
+        "worker",
+    )
 
     def __init__(self, member: WorkerClient[C], issuer: Issuer[C]) -> None:
         self.worker = member.worker
@@ -73,6 +84,7 @@ class Ticket(Generic[C]):
         """
         self._check()
         self._cleanups += (cleanup,)
+        self._claim.release = weakref.WeakMethod(self.release)
 
     async def run(self, work: Awaitable[T]) -> T:
         """Await something that talks to the worker. A connection that fails is `WorkerLost` too."""

@@ -31,13 +31,15 @@ class WorkerLost(RollbookError, ConnectionError):
 
 
 class Claim:
-    """The pool's side of a ticket. It has no way to the ticket, so that one which is dropped can be noticed."""
+    """The pool's side of a ticket. It doesn't keep the ticket alive, so that one which is dropped can be noticed."""
 
-    __slots__ = ("deadline", "error", "scopes", "user")
+    __slots__ = ("deadline", "error", "release", "scopes", "user")
 
     def __init__(self) -> None:
         self.error: RollbookError | None = None
         self.deadline = math.inf
+        self.release: weakref.WeakMethod[Callable[[], None]] | None = None
+        """The ticket's, if that has clean-ups, so that a pool which closes can run them."""
         self.scopes: list[anyio.CancelScope] = []
         """What is being awaited for the request just now."""
         self.user: weakref.ref[asyncio.Task[Any]] | None = None
