@@ -29,10 +29,6 @@ class _Poller:
     def has_hung_up(self) -> bool:
         return self.connection is None or self.connection.is_closing()
 
-    @property
-    def has_hung_up(self) -> bool:
-        return not self.connection or self.connection.is_closing()
-
 
 class Pollers:
     """A poller has applied an answer by its next poll. It is known by its address, URL, user agent and connection.
