@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from rollbook.discovery import InvalidInput
 from rollbook.watchers import Selector, clear_marks, connect_relay, cordon, set_weight, uncordon, watch
+from rollbook.watchers.outputs.traefik import traefik_config
 from rollbook.watchers.routing import prompt_prefix, select, shares
 from rollbook.watchers.testing import MemoryFleet
 from tests.rig.pools import all_made, pooled
@@ -172,3 +173,15 @@ def test_a_prefix_is_the_same_for_later_turns_and_for_prompts_that_start_alike()
     assert prompt_prefix({"prompt": "a" * 256 + "b"}) == prompt_prefix({"prompt": ["a" * 300]}) == b"a" * 256
     assert prompt_prefix({"prompt": [1, 23]}) != prompt_prefix({"prompt": [12, 3]})
     assert prompt_prefix({}) is prompt_prefix({"prompt": "\ud800"}) is None
+
+
+def test_the_traefik_feed_carries_the_shares():
+    def weights(fleet):
+        services = traefik_config(fleet.current)["http"]["services"].values()
+        return sorted(one.get("weight") for each in services for one in each.get("loadBalancer", {}).get("servers", ()))
+
+    fleet = MemoryFleet()
+    fleet.add("llama")
+    assert weights(fleet) == [None]
+    fleet.add("llama", weight=4)
+    assert weights(fleet) == [250_000, 1_000_000]

@@ -6,6 +6,8 @@ from typing import Any
 
 from rollbook.discovery.format.cards import slugify
 
+from ..fleet.entries import Worker
+from ..fleet.shares import shares
 from ..fleet.snapshot import Snapshot
 from .http_workers import http_workers
 
@@ -13,15 +15,17 @@ from .http_workers import http_workers
 # Traefik fails a POST that it sends on one just then, so it must keep none.
 _TRANSPORT = "rollbook"
 _TRANSPORTS = {_TRANSPORT: {"maxIdleConnsPerHost": -1}}
+_HEAVIEST = 1_000_000
 
 
 def traefik_config(snapshot: Snapshot) -> dict[str, Any]:
     """A route for each model, alias and adapter. Prefill and encode workers can't answer by themselves."""
-    servers: dict[str, list[dict[str, Any]]] = {}
+    servers: dict[str, list[tuple[Worker, dict[str, Any]]]] = {}
     for worker, _, _, path in http_workers(snapshot):
         if worker.role in ("aggregated", "decode"):
             for model in {worker.model, *worker.aliases, *worker.adapters} - {""}:
-                servers.setdefault(model, []).append({"url": worker.url} | ({"preservePath": True} if path else {}))
+                server = {"url": worker.url} | ({"preservePath": True} if path else {})
+                servers.setdefault(model, []).append((worker, server))
     config: dict[str, Any] = {"routers": {}, "middlewares": {}, "services": {}, "serversTransports": _TRANSPORTS}
     for model in sorted(servers):
         name = f"{slugify(model)[:40]}-{hashlib.blake2b(model.encode(), digest_size=6).hexdigest()}"
@@ -30,9 +34,19 @@ def traefik_config(snapshot: Snapshot) -> dict[str, Any]:
         rule, guard = f"PathPrefix(`{prefix}/v1/`)", f"{name}-guard"
         config["routers"][name] = {"rule": rule, "service": guard, "middlewares": [name]}
         config["middlewares"][name] = {"stripPrefix": {"prefixes": [prefix]}}
-        config["services"][name] = {"loadBalancer": {"servers": servers[model], "serversTransport": _TRANSPORT}}
+        weighted = _weighted(snapshot, servers[model])
+        config["services"][name] = {"loadBalancer": {"servers": weighted, "serversTransport": _TRANSPORT}}
         config["services"][guard] = _stream_guard(name)
     return {"http": config} if servers else {}
+
+
+def _weighted(snapshot: Snapshot, servers: list[tuple[Worker, dict[str, Any]]]) -> list[dict[str, Any]]:
+    """The servers that are due any traffic, with their shares as whole numbers if those differ."""
+    due = shares(snapshot, (worker for worker, _ in servers))
+    scale = _HEAVIEST / max(due.values())
+    listed = [(server, max(1, round(due[worker.name] * scale))) for worker, server in servers if due[worker.name]]
+    are_equal = all(weight == _HEAVIEST for _, weight in listed)
+    return [server if are_equal else server | {"weight": weight} for server, weight in listed]
 
 
 def _stream_guard(service: str) -> dict[str, Any]:
