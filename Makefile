@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test faults interop engines lint versions bench proto install
+.PHONY: demo test faults interop engines engines-all lint versions bench proto install
 
 demo: install
 	$(BIN)/rollbook demo
@@ -16,7 +16,13 @@ faults: install
 interop: install
 	$(BIN)/pytest -q -n 3 -m interop
 
+# Each engine once, which is what fits into CI on two cores.
+EACH_ONCE := vllm-0.33.0-full or vllm-0.36.0-defaults or sglang-0.5.23-defaults or sglang-1.0.1-full or llama
+
 engines: install
+	$(BIN)/python -m tests.engines -q -n 2 --dist loadgroup -k '$(EACH_ONCE)'
+
+engines-all: install
 	$(BIN)/python -m tests.engines -q -n 2 --dist loadgroup
 
 lint: install

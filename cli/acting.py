@@ -71,5 +71,5 @@ async def confirmed(action: Callable[[bool], Awaitable[T]], yes: bool, dry_run: 
             print(f"{plain(str(error))}. Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
             await anyio.wait_readable(sys.stdin.fileno())
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-                raise RollbookError("nothing was changed") from None
+                raise RollbookError("it was not confirmed") from None
     return await action(True)
