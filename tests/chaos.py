@@ -1,28 +1,36 @@
 """Random faults during churn, with every snapshot checked against etcd's own history.
 
 Watchers read etcd, or two relays, or one address that balances between those. None may go back to an older revision.
+Each has a pool, and some workers are drained again and again throughout. No request may reach one after its proof.
 
 python -m tests.chaos --seconds 1200 --seed 1
 """
 
 import argparse
 import logging
+import os
 import random
 from collections import Counter
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
 from functools import partial
+from unittest.mock import patch
 
 import anyio
 from anyio import to_thread
 
 from rollbook.discovery import Membership, ModelCard, connect
 from rollbook.discovery._support.latest import Latest
-from rollbook.discovery._support.tasks import background
+from rollbook.discovery._support.tasks import background, task_group
 from rollbook.watchers import connect_relay, watch
 from rollbook.watchers.fleet.entries import as_worker
+from rollbook.watchers.routing import pool
 from rollbook.watchers.sources.replica import RUNNING
+from tests.chaos_drains import DRAINED, TAINT, Drains
 from tests.rig.cluster import Cluster
+from tests.rig.draining import idle_worker
+from tests.rig.history import History
+from tests.rig.pools import url_of
 from tests.rig.processes import resident_mib
 from tests.rig.records import assert_converged, joined, registered, stored
 from tests.rig.serving import served
@@ -31,6 +39,10 @@ from tests.rig.wire import Wire
 
 REGISTRATIONS, REGISTRAR_CONNECTIONS, WATCHERS, RELAYS = 200, 10, 3, 2
 FAULTS = ("kill", "freeze", "cut", "freeze_link", "relay_behind", "compact", "wipe")
+DRAINED_NUMBERS = range(20, 24)
+# No proof covers a frontend that is cut off for longer than its lease, so theirs outlast every fault.
+FRONTEND_TTL = 30
+FINDINGS = ("violations", "backwards", "late")
 
 
 @dataclass
@@ -39,12 +51,22 @@ class Report:
     checked: int = 0
     violations: list = field(default_factory=list)
     backwards: list = field(default_factory=list)
+    requests: int = 0
+    drains: Counter = field(default_factory=Counter)
+    late: list = field(default_factory=list)
     resident_mib: list = field(default_factory=list)
+
+    def has(self, findings=FINDINGS):
+        return any(getattr(self, each) for each in findings)
 
 
 def digest(snapshot):
     cards = (worker.stored_card.json for each in snapshot.verdicts() if (worker := as_worker(each)))
     return hash((frozenset(snapshot.verdicts()), frozenset(snapshot.groups.values()), frozenset(cards)))
+
+
+def standing(workers):
+    return {each.name: (each.lifecycle, bool(each.mark and each.mark.cordoned)) for each in workers}
 
 
 class Chaos:
@@ -56,23 +78,29 @@ class Chaos:
         self.report = Report()
         self.calm = Latest(False)
         self.workers, self.fleets = {}, []
-        self.truth, self.known_up_to, self.unchecked = {}, 0, []
+        self.history, self.truth, self.unchecked = History(cluster, oracle), {}, []
+        self.wiped_marks = set()
+        self.drains = Drains(self.report, seed)
 
     def note(self, fleet, snapshot):
         if snapshot.revision < self.newest.get(fleet, 0):
             self.report.backwards.append((self.newest[fleet], snapshot.revision))
         if snapshot.status == "live" or fleet in self.newest:  # After a wipe, stale views are of the old history.
             self.newest[fleet] = snapshot.revision
-        if snapshot.status == "live" and not any(each.unconfirmed for each in snapshot.verdicts()):
+        if snapshot.status == "live" and not any(map(self.is_from_before_a_wipe, snapshot.verdicts())):
             self.unchecked.append((snapshot.revision, digest(snapshot)))
 
+    def is_from_before_a_wipe(self, verdict):
+        """A watcher keeps a worker that etcd lost, and also a cordon, until the registrar has spoken."""
+        return verdict.unconfirmed or verdict.mark in self.wiped_marks
+
     async def check(self):
-        """Join etcd from scratch at each new revision, and compare what the watchers have published."""
+        """Join etcd from scratch at each revision that a watcher has published, and compare."""
         due, self.unchecked = self.unchecked, []
-        head = await self.oracle.attempt(lambda link: link.revision(b"v1/"), timeout=60)
-        for revision in range(self.known_up_to + 1, head + 1):
-            self.truth[revision] = digest(joined(await stored(self.oracle, revision)))
-        self.known_up_to = head
+        await self.history.catch_up()
+        for revision in {revision for revision, _ in due if revision in self.history.records} - self.truth.keys():
+            self.truth[revision] = digest(joined(self.history.records[revision]))
+            await anyio.sleep(0)
         self.report.checked += len(due)
         self.report.violations += [revision for revision, seen in due if self.truth.get(revision) != seen]
 
@@ -93,6 +121,10 @@ class Chaos:
                         state=dice.choice(["ready"] * 5 + ["draining"]),
                     )
                 del self.workers[number]
+
+    async def stay(self, etcd, number):
+        async with idle_worker(etcd, number, ttl=5, taints={TAINT}) as self.workers[number]:
+            await anyio.sleep_forever()
 
     async def strike(self, fault):
         member, wires = self.random.choice(self.cluster.members), self.random.sample(self.wires, 4)
@@ -123,16 +155,20 @@ class Chaos:
                 self.on_each([self.wires[behind]], Wire.mend)
         elif fault == "compact":
             await self.check()
-            await to_thread.run_sync(self.cluster.ctl, "--command-timeout=30s", "compact", str(self.known_up_to))
+            await to_thread.run_sync(self.cluster.ctl, "--command-timeout=30s", "compact", str(self.history.head))
         else:
             # The history must be read before it is destroyed, so clients are cut off first.
             self.on_each(self.wires, Wire.cut)
             await eventually(lambda: all(replica.view.current.status == "stale" for replica in RUNNING))
             await self.check()
+            shown = (each for replica in RUNNING for each in replica.view.current.excluded.values())
+            self.wiped_marks |= {each.mark for each in shown if each.state == "cordoned" and each.mark}
             self.cluster.wipe()
-            self.truth, self.known_up_to, self.newest = {}, 0, {}
+            self.history, self.truth, self.newest = History(self.cluster, self.oracle), {}, {}
+            self.drains.roll_is_lost = True
             await to_thread.run_sync(self.cluster.start)
             self.on_each(self.wires, Wire.mend)
+            await self.drains.until_announced(self.oracle, len(self.fleets))
 
     @staticmethod
     def on_each(clients, action):
@@ -140,34 +176,50 @@ class Chaos:
             for wire in wires:
                 action(wire)
 
-    async def run(self, connections, sources, seconds):
+    async def run(self, connections, sources, seconds, stop_at):
         async with AsyncExitStack() as stack:
             for source in sources:
                 self.fleets.append(fleet := await stack.enter_async_context(watch(source)))
                 stack.enter_context(fleet._view.listening(partial(self.note, fleet)))
+            pools = [await stack.enter_async_context(pool(each, url_of, DRAINED)) for each in self.fleets]
             tasks = await stack.enter_async_context(background())
             for number in range(REGISTRATIONS):
-                tasks.start_soon(self.live, connections[number % REGISTRAR_CONNECTIONS], number)
+                life = self.stay if number in DRAINED_NUMBERS else self.live
+                tasks.start_soon(life, connections[number % REGISTRAR_CONNECTIONS], number)
+                if number % REGISTRAR_CONNECTIONS == 0:  # All at once, they would lose their leases on a busy machine.
+                    await eventually(partial(self.workers.get, number))
             await eventually(lambda: len(self.workers) == REGISTRATIONS)
-            end = anyio.current_time() + seconds
-            while anyio.current_time() < end:
-                for fault in self.random.sample(FAULTS, len(FAULTS)):
-                    await self.strike(fault)
-                    self.report.faults[fault] += 1
-                    await anyio.sleep(self.random.uniform(0.5, 3))
-                    await self.check()
-                    if self.report.violations or self.report.backwards:
-                        return
-                self.report.resident_mib.append(round(resident_mib()))
+            for number, workers in enumerate(pools):
+                tasks.start_soon(self.drains.keep_sending, workers, number)
+            async with task_group() as draining:
+                for number, etcd in zip(DRAINED_NUMBERS, connections, strict=False):
+                    draining.start_soon(self.drains.keep_draining, etcd, self.workers[number].name, number)
+                await self.keep_striking(seconds, stop_at)
+                self.drains.is_over = True
+                if self.report.has(stop_at):
+                    draining.cancel_scope.cancel()
+                    return
             await self.settle()
+
+    async def keep_striking(self, seconds, stop_at):
+        end = anyio.current_time() + seconds
+        while anyio.current_time() < end:
+            for fault in self.random.sample(FAULTS, len(FAULTS)):
+                await self.strike(fault)
+                self.report.faults[fault] += 1
+                await anyio.sleep(self.random.uniform(0.5, 3))
+                await self.check()
+                if self.report.has(stop_at):
+                    return
+            self.report.resident_mib.append(round(resident_mib()))
 
     async def settle(self):
         self.calm.set(True)
 
         async def all_are_as_they_want():
             truth = joined(await stored(self.oracle))
-            wanted = {me.name: me.lifecycle for me in self.workers.values()}
-            return len(wanted) == REGISTRATIONS and {each.name: each.lifecycle for each in truth.verdicts()} == wanted
+            wanted = standing(self.workers.values())
+            return len(wanted) == REGISTRATIONS and standing(truth.verdicts()) == wanted
 
         await eventually(all_are_as_they_want, timeout=60)
         for fleet in self.fleets:
@@ -175,8 +227,9 @@ class Chaos:
         await self.check()
 
 
-async def chaos(seconds, seed, version):
+async def chaos(seconds, seed, version, stop_at=FINDINGS):
     with Cluster(version, size=3) as cluster, ExitStack() as wiring:
+        wiring.enter_context(patch.dict(os.environ, ETCD_LEASE_TTL=str(FRONTEND_TTL)))
         clients = range(RELAYS + REGISTRAR_CONNECTIONS + WATCHERS)
         wires = [[wiring.enter_context(Wire(member.address)) for member in cluster.members] for _ in clients]
         async with AsyncExitStack() as stack:
@@ -188,7 +241,7 @@ async def chaos(seconds, seed, version):
             routes = ",".join(each.address for each in fronts), balancer.address
             relayed = [await stack.enter_async_context(connect_relay(each)) for each in routes]
             run = Chaos(cluster, wires, fronts, await stack.enter_async_context(connect(cluster.endpoints)), seed)
-            await run.run(connections, connections[-WATCHERS:] + relayed, seconds)
+            await run.run(connections, connections[-WATCHERS:] + relayed, seconds, stop_at)
     return run.report
 
 
@@ -200,4 +253,4 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     print(report := anyio.run(chaos, arguments.seconds, arguments.seed, arguments.etcd))
-    raise SystemExit(bool(report.violations or report.backwards))
+    raise SystemExit(report.has())

@@ -1,5 +1,6 @@
 import pytest
 
+from rollbook.discovery.frontends import roll
 from rollbook.watchers.serve.read_calls import ReadCalls
 from rollbook.watchers.sources.mirror import Mirror, Phase
 from rollbook.watchers.sources.subscription import Subscription
@@ -12,6 +13,7 @@ pytestmark = pytest.mark.slow
 async def test_a_round_of_every_fault(version):
     report = await chaos(seconds=1, seed=1, version=version)
     assert report.violations == report.backwards == [] and report.checked > 200 and set(report.faults) == set(FAULTS)
+    assert report.late == [] and report.drains["idle"] > 0 and report.requests > 200
 
 
 async def test_the_run_catches_a_watcher_that_does_not_list_again(monkeypatch):
@@ -25,7 +27,7 @@ async def test_the_run_catches_a_watcher_that_does_not_list_again(monkeypatch):
 
     monkeypatch.setattr(Mirror, "_list", carry_on_without_listing)
     monkeypatch.setattr(run, "FAULTS", ("cut",))
-    assert (await chaos(seconds=60, seed=1, version="3.4")).violations
+    assert (await chaos(seconds=60, seed=1, version="3.4", stop_at=["violations"])).violations
 
 
 async def test_the_run_catches_a_client_that_believes_any_relay(monkeypatch):
@@ -35,4 +37,12 @@ async def test_the_run_catches_a_client_that_believes_any_relay(monkeypatch):
     monkeypatch.setattr(ReadCalls, "_has_nothing_older", at_once)
     monkeypatch.setattr(Subscription, "_judge", lambda *_: "unknown")
     monkeypatch.setattr(run, "FAULTS", ("relay_behind",))
-    assert (await chaos(seconds=60, seed=1, version="3.4")).backwards
+    assert (await chaos(seconds=60, seed=1, version="3.4", stop_at=["backwards"])).backwards
+
+
+async def test_the_run_catches_a_drain_that_believes_an_old_report(monkeypatch):
+    rule = roll.who_may_send
+    monkeypatch.setattr(roll, "who_may_send", lambda leaving, *rest: rule(leaving._replace(revision=0), *rest))
+    monkeypatch.setattr(run, "FAULTS", ("freeze_link",))
+    monkeypatch.setattr(run, "REGISTRATIONS", 24)
+    assert (await chaos(seconds=60, seed=1, version="3.4", stop_at=["late"])).late

@@ -134,7 +134,8 @@ class Offline:
 
 
 def joined(records):
-    return Offline(records).view.current
+    """As a watcher sees them, which reads no frontend's record."""
+    return Offline({key: value for key, value in records.items() if not key.startswith(b"v1/frontends/")}).view.current
 
 
 def contents(snapshot):
