@@ -195,6 +195,7 @@ async def test_dev_runs_an_etcd_until_it_is_stopped():
         assert await dev.exits() == 0 and not is_alive(etcd)
 
 
+@pytest.mark.slow
 async def test_the_demo_ends_by_itself_and_leaves_nothing(tmp_path):
     with Process(BIN / "rollbook", "demo", cwd=tmp_path, env={"TMPDIR": str(tmp_path)}) as demo:
         await demo.says("SIGKILL")

@@ -178,6 +178,19 @@ async def test_a_wipe_is_no_proof(cluster):
             assert end.phase == "unknown" and "etcd lost its data" in end.note
 
 
+async def test_after_a_wipe_the_frontends_get_a_leases_time_to_return(cluster, monkeypatch):
+    monkeypatch.setenv("ETCD_LEASE_TTL", "600")
+    async with connect(cluster.endpoints, timing=QUICK) as etcd, idle_worker(etcd, ttl=10) as me, watch(etcd) as fleet:
+        cluster.wipe()
+        cluster.start()
+        await eventually(cluster.keys)
+        async with draining(etcd, me.id) as watched:
+            await eventually(lambda: me.mark and me.mark.recount == me.lifecycle.counted_for > 0)
+            await me.update(labels={"answered": "yes"})
+            assert not (await becomes(fleet, "cordoned", lambda each: each.lifecycle.labels)).lifecycle.counted_for
+            await watched.waits_for("its engine")
+
+
 async def test_a_worker_that_vanishes_is_no_proof(etcd):
     records = worker(1) | lifecycle(1, counts_requests=True, in_flight=5, counted_for=0)
     await write(etcd, records)

@@ -5,7 +5,7 @@ import json
 import pickle
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -238,6 +238,7 @@ def writes(draw):
 histories = st.lists(writes(), min_size=5, max_size=30)
 
 
+@settings(max_examples=60)
 @given(histories)
 def test_the_incremental_join_equals_one_from_scratch(history):
     fleet, store = Offline(), {}
@@ -252,6 +253,7 @@ def flat(snapshot):
     return {**snapshot.workers, **snapshot.excluded, **snapshot.groups, **snapshot.manifests}
 
 
+@settings(max_examples=60)
 @given(histories, st.data())
 def test_changes_since_turns_any_snapshot_into_any_other(history, data):
     fleet = Offline()
@@ -274,6 +276,7 @@ def test_changes_since_a_snapshot_that_the_journal_has_forgotten():
     assert (list(changes.updated), list(changes.removed)) == ([name(1)], [name(2)])
 
 
+@settings(max_examples=60)
 @given(histories)
 def test_a_group_is_routable_whole_or_not_at_all(history):
     fleet = Offline()

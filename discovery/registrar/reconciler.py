@@ -72,6 +72,7 @@ class Reconciler:
         self._renewer = renewer
         self._ttl = ttl
         self._lease: Lease | None = None
+        self._mute: asyncio.TimerHandle | None = None
         self._accepted: Desired | None = None  # The last that etcd took.
         self._noticed: set[int | None] = {None}
         self._pending = asyncio.Event()
@@ -160,7 +161,7 @@ class Reconciler:
             self._answer_recount()
             lease, desired = self._lease, self.desired
             claim = self._ownership.claim(lease.id)
-            records = desired.records(keyspace(self._etcd), self._memory.mark, self._memory.notes(claim))
+            records = self._shown(desired).records(keyspace(self._etcd), self._memory.mark, self._memory.notes(claim))
             try:
                 if await self._writer.write(link, records, lease.id, for_dynamo=is_dynamo(desired.lifecycle.url)):
                     self._accepted = desired
@@ -181,6 +182,20 @@ class Reconciler:
         mark = self._memory.mark
         if self.count_stands and mark and mark.recount != self.desired.lifecycle.counted_for:
             self.desired = self.desired.with_lifecycle(counted_for=mark.recount)
+
+    def _shown(self, desired: Desired) -> Desired:
+        return desired.with_lifecycle(counted_for=0) if self._mute and desired.lifecycle.counted_for else desired
+
+    def _answer_no_drain_for_now(self) -> None:
+        """If etcd has lost our lease it may have lost the frontends' too, and they get a lease's time to return."""
+
+        def answer_again() -> None:
+            self._mute = None
+            self._pending.set()
+
+        if self._mute:
+            self._mute.cancel()
+        self._mute = asyncio.get_running_loop().call_later(self._etcd.settings.lease_ttl, answer_again)
 
     async def _contest(self, link: Link) -> None:
         lease = self._lease.id if self._lease else 0
@@ -217,4 +232,5 @@ class Reconciler:
             _lease_losses.add(1)
             self._renewer.drop(lease)
             self._lease = None
+            self._answer_no_drain_for_now()
             self.notice(None)

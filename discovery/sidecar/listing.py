@@ -27,7 +27,7 @@ _RECOUNT_TIME = 1.0
 _NO_MODEL = "each model that the engine can serve is a worker of its own"
 
 
-def is_cordoned(me: Registration) -> bool:
+def is_held(me: Registration) -> bool:
     return bool(me.mark and me.mark.cordoned)
 
 
@@ -145,11 +145,11 @@ class Listing:
 
     async def _count_while_cordoned(self) -> None:
         while True:
-            await self.me.wait_for(is_cordoned)
+            await self.me.wait_for(is_held)
             log.info("%s is cordoned", self.me.name)
             async with background() as tasks:
                 tasks.start_soon(self._keep_counting)
-                await self.me.wait_for(lambda me: not is_cordoned(me))
+                await self.me.wait_for(lambda me: not is_held(me))
             self._set_count(Count(None), 0)
 
     async def _keep_counting(self) -> None:

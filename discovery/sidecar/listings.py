@@ -13,7 +13,7 @@ from ..format.records import State
 from ..format.validation import worker_id
 from ..registrar.registration import Registration, register
 from .config import Fields, WorkerSpec
-from .listing import SETTLE, Listing, is_cordoned
+from .listing import SETTLE, Listing, is_held
 from .monitor import Monitor
 
 MAX_MODELS = 1000
@@ -79,7 +79,7 @@ class Listings:
             raise InvalidInput(f"{self._url} serves several models, and a group has one; name it with --model")
         names = sorted({card["display_name"] for card in facts.cards} - {self._own_model})[:MAX_MODELS]
         others = self.registrations
-        cordoned = others if all(map(is_cordoned, others)) else []
+        cordoned = others if all(map(is_held, others)) else []
         for name in names:
             if name not in self._listed:
                 await tasks.start(self._keep_listed, name, worker_id(None, own_id, name), cordoned)
@@ -123,7 +123,7 @@ class Listings:
         while True:
             await self._monitor.seen.until(lambda _: self._told(model) is None)
             await listing.published()
-            if self._told(model) is None and len(self._listed) > 1 and (model or not is_cordoned(listing.me)):
+            if self._told(model) is None and len(self._listed) > 1 and (model or not is_held(listing.me)):
                 return
             await anyio.sleep(min(self._spec.probe_interval, SETTLE))
 
@@ -134,8 +134,8 @@ def _names(card: Fields) -> set[str]:
 
 async def _release(listing: Listing, cordoned: list[Registration]) -> None:
     async def wait(other: Registration) -> None:
-        await other.wait_for(lambda _: not is_cordoned(other) or other.status == "closed")
-        if not is_cordoned(other):
+        await other.wait_for(lambda _: not is_held(other) or other.status == "closed")
+        if not is_held(other):
             listing.withhold("")
 
     await gather(partial(wait, other) for other in cordoned)

@@ -115,6 +115,9 @@ class _MarkWriter:
         while True:
             writes = await self._prepare(link)
             revision = self.listed.revision
+            # Older etcd checks no role inside a nested transaction, and we must not write past ours.
+            for name in () if dry_run else {split_name(name)[0]: name for name in writes}.values():
+                await link.check_writable(self._keys.key("marks", name))
             names = iter(writes)
             for batch in () if dry_run else ops.batches(writes.values(), ops.MAX_BATCH_BYTES):
                 if not (revision := await self._commit(link, batch, revision)):
