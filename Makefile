@@ -11,7 +11,7 @@ test: install
 	$(BIN)/pytest -q -n 4
 
 faults: install
-	$(BIN)/pytest -q -n 6 -m 'slow and not interop'
+	$(BIN)/pytest -q -n 4 -m 'slow and not interop'
 
 interop: install
 	$(BIN)/pytest -q -n 3 -m interop

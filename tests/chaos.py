@@ -18,6 +18,7 @@ from unittest.mock import patch
 
 import anyio
 from anyio import to_thread
+from msgspec.structs import replace
 
 from rollbook.discovery import Membership, ModelCard, connect
 from rollbook.discovery._support.latest import Latest
@@ -66,7 +67,9 @@ def digest(snapshot):
 
 
 def standing(workers):
-    return {each.name: (each.lifecycle, bool(each.mark and each.mark.cordoned)) for each in workers}
+    return {
+        each.name: (replace(each.lifecycle, counted_for=0), bool(each.mark and each.mark.cordoned)) for each in workers
+    }
 
 
 class Chaos:

@@ -105,7 +105,7 @@ async def test_it_meets_its_deadlines_with_etcd_frozen_and_an_engine_that_will_n
         cluster.members[0].freeze()
         process.signal(signal.SIGTERM)
         assert await process.exits(timeout=20) == 128 + signal.SIGKILL and not is_alive(child)
-        assert "requests that can't be counted" in process.err
+        assert "ran out of time" in process.err
 
 
 @pytest.mark.parametrize("passes_it_on", [True, False], ids=["an engine with workers", "a shell around an engine"])

@@ -39,7 +39,7 @@ async def test_a_process_paused_past_its_ttl_returns(cluster, etcd):
     flags = ["--url", "http://worker-1:8000", "--model", "m", "--probe", "none", "--ttl", "2", "--taint", "a"]
     async with watch(etcd) as fleet:
         with rollbook("register", *flags, etcd=cluster.endpoints) as sidecar:
-            before = await live_with(fleet, 1)
+            before = await until(fleet, lambda now: any(each.lifecycle.caveats for each in now.workers.values()))
             sidecar.signal(signal.SIGSTOP)
             await live_with(fleet, 0)
             sidecar.signal(signal.SIGCONT)

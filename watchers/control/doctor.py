@@ -9,7 +9,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from rollbook.discovery._support.tasks import gather
-from rollbook.discovery.errors import AccessDenied, Compacted, EtcdError, Unreachable
+from rollbook.discovery.errors import AccessDenied, Compacted, EtcdError, NoSpace, Unreachable
 from rollbook.discovery.etcd import Link, Settings
 from rollbook.discovery.etcd import etcd_pb2 as pb
 from rollbook.discovery.etcd.dialling import servers_behind
@@ -198,7 +198,8 @@ async def _frontend_access(link: Link, keys: Keyspace) -> Finding:
     span = Span(*keys.span("frontends", ()))
     try:
         await link.range(span, limit=1, keys_only=True)
-        await link.check_writable(span.start)
+        with suppress(NoSpace):  # Another check tells of that.
+            await link.check_writable(span.start)
     except Forbidden:
         grant = f"etcdctl role grant-permission ROLE --prefix=true readwrite {shlex.quote(span.start.decode())}"
         message = "this role can't announce a frontend, or can't see them, so drains have no proof"
