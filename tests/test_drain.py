@@ -220,8 +220,8 @@ async def test_a_zero_from_an_earlier_cordon_is_not_believed(etcd):
 async def test_a_sidecar_that_takes_no_questions_must_count_after_ours(etcd, first, phase):
     await write(etcd, worker(1) | lifecycle(1, counts_requests=True, in_flight=first))
     async with routing(etcd), watch(etcd) as fleet, draining(etcd, "1") as watched:
-        await becomes(fleet, "cordoned", lambda each: each.mark.recount)
         if first:
+            await becomes(fleet, "cordoned", lambda each: each.mark.recount)
             await write(etcd, lifecycle(1, counts_requests=True, in_flight=2))
             await eventually(lambda: watched.seen[-1].in_flight == 2)
             await write(etcd, lifecycle(1, counts_requests=True, in_flight=0))

@@ -22,6 +22,8 @@ class Sending(NamedTuple):
     awaited: tuple[str, ...] = ()
     unknown: tuple[str, ...] = ()
     """Why waiting will never rule out some sender."""
+    is_known: bool = False
+    """A frontend is known to hold on, and is not just allowed for."""
 
 
 class Reading(NamedTuple):
@@ -73,6 +75,7 @@ def who_may_send(leaving: Leaving, present: Iterable[Frontend], vanished: Iterab
     return Sending(
         _some([each for id, each in awaited.items() if id not in cleared], lack_of),
         _some([each for id, each in lost.items() if id not in cleared], "{} vanished before it let go".format),
+        is_known=bool(awaited.keys() - cleared),
     )
 
 

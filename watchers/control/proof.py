@@ -13,7 +13,7 @@ from rollbook.discovery.etcd import Etcd
 from rollbook.discovery.format.holds import holds_of
 from rollbook.discovery.format.keys import format_scope
 from rollbook.discovery.format.records import Mark, is_cordoned
-from rollbook.discovery.frontends.drain_rule import Draining, Leaving, Reading, judge_drain
+from rollbook.discovery.frontends.drain_rule import Draining, Leaving, Reading, Sending, judge_drain
 from rollbook.discovery.frontends.roll import Roll
 from rollbook.discovery.registrar.desired import is_headless
 from rollbook.discovery.registrar.marks import edit_mark
@@ -71,7 +71,9 @@ class _Proof:
         }
         self._etcd, self._roll, self._hold, self._progress = etcd, roll, hold, progress
         self._engines = {name: engines_of(held.listed, name) for name in workers}
-        self._counters = {name: _Counter() for engines in self._engines.values() for name in engines}
+        self._counters = {
+            name: _Counter(held.listed.get(name)) for engines in self._engines.values() for name in engines
+        }
 
     async def advance(self, snapshot: Snapshot) -> None:
         to_ask = set()
@@ -84,7 +86,7 @@ class _Proof:
             now = judge_drain(name, sending, [readings[each] for each in engines])
             for engine in engines if now.phase == "busy" else ():
                 if sending.awaited:
-                    self._counters[engine].question = 0
+                    self._counters[engine].start_over(sending)
                 elif not (self._counters[engine].question or readings[engine].unknown):
                     to_ask.add(engine)
             if now.phase != "busy":
@@ -108,9 +110,14 @@ class _Proof:
 class _Counter:
     """Reads one worker's count. It is fresh if it answers our question, or a later one."""
 
-    def __init__(self) -> None:
+    def __init__(self, before: Verdict | None) -> None:
         self.question = 0.0
-        self._was_unproved = False
+        self._last = before.lifecycle.in_flight if before and before.lifecycle else None
+        self._zero_is_old = self._last == 0
+
+    def start_over(self, sending: Sending) -> None:
+        self.question = 0
+        self._zero_is_old |= sending.is_known and self._last == 0
 
     def read(self, verdict: Verdict | None, is_wiped: bool) -> Reading:
         if is_wiped or (verdict and verdict.unconfirmed):
@@ -130,8 +137,9 @@ class _Counter:
         was_asked = 0 < self.question <= mark.recount
         if lifecycle.counted_for is not None:
             return Reading(lifecycle.in_flight, was_asked and lifecycle.counted_for == mark.recount)
-        # It takes no questions, so only a count that comes after ours is known to be newer.
-        self._was_unproved = was_asked and (self._was_unproved or lifecycle.in_flight != 0)
-        if was_asked and not self._was_unproved:
+        # It takes no questions, so a 0 is known to be new only if it came after the last frontend had let go.
+        self._last = lifecycle.in_flight
+        self._zero_is_old &= self._last == 0
+        if self._zero_is_old:
             return Reading(unknown="its count of 0 may be old, and its rollbook is too old to be asked again")
-        return Reading(lifecycle.in_flight, self._was_unproved)
+        return Reading(self._last, is_fresh=True)
