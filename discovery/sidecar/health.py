@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from .listing import is_cordoned
+from .listing import is_held
 from .listings import Listings
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def is_ready(engines: Sequence[Listings], expected: int) -> bool:
     """An etcd outage doesn't count, or it would take every pod out of service at once."""
     return len(engines) == expected and all(
-        me.lifecycle.state == "ready" and not is_cordoned(me) for engine in engines for me in engine.registrations
+        me.lifecycle.state == "ready" and not is_held(me) for engine in engines for me in engine.registrations
     )
 
 
