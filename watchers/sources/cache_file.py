@@ -85,13 +85,13 @@ class CacheFile:
         except (msgspec.DecodeError, KeyError):
             raise Unusable("another version of rollbook wrote it") from None
 
-    def write(self, header: Header, snapshot: Snapshot) -> None:
-        """Unless the file has a view that is as new. Raises `OSError`."""
+    def write(self, header: Header, snapshot: Snapshot) -> bool:
+        """False if the file has a view that is as new. Raises `OSError`."""
         self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with open(self.path.with_suffix(".lock"), "ab", opener=_privately) as lock:
             _take(lock)
             if not self._is_behind(header):
-                return
+                return False
             body = msgspec.msgpack.encode(list(_encoded(snapshot)))
             header = msgspec.structs.replace(header, written_at=time.time())
             draft = self.path.with_suffix(".draft")  # One name, so that killed writers leave no pile.
@@ -101,6 +101,7 @@ class CacheFile:
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self.path)
+        return True
 
     def _is_behind(self, header: Header) -> bool:
         try:

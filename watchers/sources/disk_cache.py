@@ -54,6 +54,7 @@ class DiskCache:
         self._saved: Snapshot | None = None
         self._saved_confirmation = 0.0
         self._complaint = ""
+        self._was_declined = False
 
     async def run(self) -> None:
         try:
@@ -69,7 +70,9 @@ class DiskCache:
                     await self._save()
                     if self._saved is not None:
                         await anyio.sleep(max(self._timing.cache_pause, (time.monotonic() - started) / _BUSY_FRACTION))
-                    with anyio.move_on_after(min(_REFRESH, self._max_age / 4)):
+                    # A view can change at one revision, as when a grace ends. Its next confirmation gets it written.
+                    refresh = self._timing.heartbeat if self._was_declined else min(_REFRESH, self._max_age / 4)
+                    with anyio.move_on_after(refresh):
                         await changed.next()
         finally:
             with anyio.move_on_after(_LAST_WRITE_TIMEOUT, shield=True):
@@ -97,8 +100,9 @@ class DiskCache:
             confirmed_at=confirmed_at,
         )
         try:
-            await to_thread.run_sync(self._file.write, header, snapshot, abandon_on_cancel=True)
+            is_written = await to_thread.run_sync(self._file.write, header, snapshot, abandon_on_cancel=True)
             self._saved, self._saved_confirmation, self._complaint = snapshot, confirmed_at, ""
+            self._was_declined = not is_written
         except OSError as error:
             if (complaint := str(error.strerror)) != self._complaint:
                 log.warning("the view can't be cached in %s: %s", self._file.path.parent, complaint)
