@@ -358,3 +358,18 @@ async def test_a_cordon_says_when_no_server_would_keep_a_foreign_worker_out(clus
     async with served(cluster.endpoints):
         await eventually(lambda: someone_keeps_marks(etcd))
         assert [each.note for each in await cordon(etcd, "1")] == [""]
+
+
+async def test_a_hold_that_was_free_is_checked_again_if_its_worker_returns_meanwhile(etcd, monkeypatch):
+    await write(etcd, worker(1))
+    await cordon(etcd, "1", hold="theirs", force=True)
+    commit = holding._MarkWriter._commit
+
+    async def commit_late(*arguments):
+        monkeypatch.undo()
+        await uncordon(etcd, "1")
+        return await commit(*arguments)
+
+    monkeypatch.setattr(holding._MarkWriter, "_commit", commit_late)
+    with pytest.raises(WouldEmpty):
+        await cordon(etcd, "1", hold="ours")

@@ -116,7 +116,7 @@ class Monitor:
 
     async def _fail(self, verdict: NotReady) -> None:
         """An engine that still answers, has closed its port in order, or is in a long step may end its requests."""
-        since = self.standing.finishing_since
+        since, deaths = self.standing.finishing_since, self._deaths
         in_time = since is None or anyio.current_time() - since < self._spec.finishing_time
         may_finish, reason = in_time and self.standing.may_have_requests, str(verdict)
         if verdict.signal == "hung":
@@ -127,7 +127,8 @@ class Monitor:
                 may_finish = connections > 0
             may_finish &= self._local is not None
             reason += "; it may be finishing its requests" * may_finish
-        self.observe(verdict.signal, reason, may_finish=may_finish)
+        if deaths == self._deaths:  # Else it has ended while we looked, and another may run by now.
+            self.observe(verdict.signal, reason, may_finish=may_finish)
 
     def _take(self, facts: Facts) -> None:
         seen = self.seen.value

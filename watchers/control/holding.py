@@ -1,8 +1,8 @@
 """Placing holds within the budgets, however many operators act at once.
 
 The marks are written in one transaction, and only if no mark or manifest of the namespace has been put since the
-budgets were checked. What a delete changes meanwhile can only add workers. Each worker's instance is taken
-away afterwards, since the marks alone are what rollbook's watchers, and the next operator, go by.
+budgets were checked. A delete meanwhile can only add workers, which matters if they are ours. Each worker's
+instance is taken away afterwards, since the marks alone are what rollbook's watchers, and the next operator, go by.
 """
 
 import getpass
@@ -11,6 +11,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -25,16 +26,18 @@ from rollbook.discovery.etcd.scan import scan
 from rollbook.discovery.format.holds import UNMARKED, intent, with_hold, without_expired
 from rollbook.discovery.format.keys import Keyspace, parse_scope, split_name
 from rollbook.discovery.format.mark_record import mark_record
-from rollbook.discovery.format.records import Hold, read_mark
+from rollbook.discovery.format.records import Hold, is_cordoned, read_mark
 from rollbook.discovery.registrar.marks import Edit, edit_mark
 from rollbook.discovery.registrar.worker_keys import keyspace
 
-from ..fleet.entries import as_worker, is_only_a_mark
+from ..fleet.entries import as_worker, group_name_of, is_only_a_mark
 from ..fleet.snapshot import Snapshot
 from ..sources.listing import list_once
 from .budgets import WouldEmpty, check_budgets
 from .target import ActionResult, Choice, Target, for_each, require
 
+# Within a low `--max-txn-ops`.
+_MOST_GUARDS = 28
 MAX_DURATION = 10 * 365 * 86400
 
 Plan = Callable[[Snapshot, list[str]], dict[str, Edit]]
@@ -104,6 +107,7 @@ class _MarkWriter:
         self._stored_some = False
         self._leaving: list[str] = []
         self._unanswered = b""
+        self._relied_on: list[pb.KeyValue] = []
         self.listed: Snapshot
         self.choice: Choice
         self.edits: dict[str, Edit]
@@ -134,14 +138,19 @@ class _MarkWriter:
         backoff, witness = Backoff(0.005, 0.2), self._witness()
         while True:
             self._unanswered = witness
-            reply = await link.txn(ops.nested(batch), [ops.none_newer(s, revision) for s in (*spans, Span(witness))])
+            guards = [ops.none_newer(span, revision) for span in (*spans, Span(witness))]
+            reply = await link.txn(ops.nested(batch), guards + [ops.unchanged(kv.key, kv) for kv in self._relied_on])
             self._unanswered = b""
             if reply.succeeded:
-                self._stored_some = True
+                self._stored_some, self._relied_on = True, []
                 return reply.header.revision
             await backoff.pause()
             records: list[pb.KeyValue] = []
             revision = await scan(link, spans, records.extend)
+            if not {(kv.key, kv.mod_revision) for kv in records} >= {
+                (kv.key, kv.mod_revision) for kv in self._relied_on
+            }:
+                return 0
             if not self._stands_beside([kv for kv in records if kv.mod_revision > self.listed.revision]):
                 return 0
 
@@ -182,6 +191,7 @@ class _MarkWriter:
         self.edits, self.refused = self._plan(self.listed, sorted(each.name for each in self.choice.chosen)), {}
         self._leaving = []
         writes = dict(self._writes(stored))
+        self._relied_on = [] if self._force else list(islice(self._marks_that_make_it_free(stored), _MOST_GUARDS))
         try:
             if not self._force:
                 check_budgets(self.listed, self._leaving)
@@ -190,6 +200,14 @@ class _MarkWriter:
                 f"{error}; some of the workers are cordoned already" * self._stored_some or error
             ) from None
         return writes
+
+    def _marks_that_make_it_free(self, stored: dict[bytes, pb.KeyValue]) -> Iterator[pb.KeyValue]:
+        """Holding a worker that is out already costs nothing, but only while a cordon of it, or of its group, lasts."""
+        for unit in {group_name_of(self.listed.get(name)) or name: None for name in self._leaving}:
+            group = self.listed.groups.get(unit)
+            verdicts = map(self.listed.get, group.members if group else [unit])
+            keys = (self._keys.key("marks", each.name) for each in verdicts if each and is_cordoned(each.mark))
+            yield from islice((stored[key] for key in keys if key in stored), 1)
 
     def _writes(self, stored: dict[bytes, pb.KeyValue]) -> Iterator[tuple[str, pb.Op]]:
         now = time.time()
