@@ -8,6 +8,10 @@ import pytest
 
 from rollbook.discovery import InvalidInput, Membership, RollbookError, register
 from rollbook.discovery._support.tasks import background, gather
+from rollbook.discovery.sidecar.config import worker_spec
+from rollbook.discovery.sidecar.engines.client import NotReady
+from rollbook.discovery.sidecar.monitor import Monitor
+from rollbook.discovery.sidecar.probes import open_probe
 from rollbook.watchers import Unproved, WouldEmpty, announce, cordon, restart, watch
 from tests.rig.draining import idle_worker
 from tests.rig.ports import free_port
@@ -260,3 +264,18 @@ async def test_ctrl_c_names_the_hold_that_it_leaves(cluster, fleet_of):
         fleet.stuck.clear()
         assert "skipped" in (await run(*arguments, etcd=cluster.endpoints)).out
         assert fleet.commanded == fleet.names and cluster.keys("v1/marks/") == []
+
+
+async def test_a_late_verdict_on_the_old_engine_spares_the_new_one(monkeypatch):
+    async def restart_meanwhile(**_):
+        for news in ("exited", "launched", "ok"):
+            monitor.observe(news)
+        return 0
+
+    spec = worker_spec({"url": "http://127.0.0.1:1"})
+    async with open_probe(spec, spec.url) as probe:
+        monitor = Monitor(spec, spec.url, probe)
+        monitor.observe("ok")
+        monkeypatch.setattr(monitor, "_open_connections", restart_meanwhile)
+        await monitor._fail(NotReady("dead", "refused"))
+        assert monitor.standing.state == "ready"

@@ -174,6 +174,8 @@ def _own_fields(record: Lifecycle | Mark | None) -> dict[str, Any] | None:
         return None
     fields: dict[str, Any] = msgspec.to_builtins(record, order="deterministic")
     del fields["format"]
+    if "holds" in fields:  # protobuf 5 takes no dict for a map's value.
+        fields["holds"] = {name: pb.Hold(**hold) for name, hold in fields["holds"].items()}
     return fields
 
 
