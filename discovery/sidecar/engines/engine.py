@@ -1,6 +1,7 @@
 """What every engine's module provides, and the rhythm in which it is asked."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -49,7 +50,7 @@ class Facts:
     """What the sidecar can't see on this engine, and what would help."""
 
 
-class Engine:
+class Engine(ABC):
     """One engine process, as it is asked over HTTP. A new one is made whenever the engine has been away.
 
     `check` runs at every probe. `describe` and `prove_work` cost the engine more, so they run at every second one,
@@ -76,13 +77,13 @@ class Engine:
         self._facts = await self.describe()
         return self._facts
 
+    @abstractmethod
     async def check(self) -> str:
         """Why it is asleep, or nothing. Raises `NotReady` if it is unwell."""
-        raise NotImplementedError
 
+    @abstractmethod
     async def describe(self) -> Facts:
         """What can't be read just now stays as it was, and is no failure."""
-        raise NotImplementedError
 
     async def prove_work(self, in_doubt: bool) -> str:
         """As `check`, for an engine whose HTTP server can answer while the part that computes is hung."""
