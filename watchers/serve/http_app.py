@@ -2,22 +2,18 @@
 
 import base64
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from importlib.resources import files
 
 from aiohttp import web
 
 from rollbook.discovery.errors import InvalidInput, RollbookError
-from rollbook.discovery.format.keys import format_scope
 
-from ..fleet.selector import Selector
-from ..fleet.snapshot import Snapshot
-from ..outputs.feeds import FEEDS, ROUTING_FEEDS
-from ..outputs.snapshot_json import encode
 from .access import Access, bearer_token, is_loopback
 from .admission import Admission
-from .hub import Feed, Hub
+from .feed_routes import feed_routes, requested
+from .hub import Hub
 from .metrics import metrics_text
 from .page import send_events
 
@@ -59,7 +55,7 @@ def http_app(hub: Hub, access: Access, admission: Admission) -> web.Application:
     app.on_response_prepare.append(add_headers)
     routes: dict[str, Handler] = {
         **{path: partial(_file, *file) for path, file in _FILES.items()},
-        **{f"/feeds/{name}": partial(_feed, hub, name) for name in FEEDS},
+        **feed_routes(hub),
         "/events": partial(_events, hub),
         "/metrics": partial(_metrics, hub, admission),
         "/livez": _livez,
@@ -89,27 +85,9 @@ def _admit(request: web.Request, access: Access) -> None:
         raise web.HTTPUnauthorized(text="send the token as a bearer token, or as the password\n", headers=challenge)
 
 
-def _requested(hub: Hub, request: web.Request) -> AbstractAsyncContextManager[Feed]:
-    terms = [f"{name}={value}" for name, value in request.query.items() if name != "scope"]
-    return hub.feed(request.query.get("scope", ""), Selector.parse(terms))
-
-
-async def _feed(hub: Hub, name: str, request: web.Request) -> web.Response:
-    async with _requested(hub, request) as feed:
-        if name in ROUTING_FEEDS and request.method == "GET":
-            hub.pollers.polled(request, format_scope(feed.view.scope), feed.view.upstream.roll_call.value)
-        snapshot, body = await feed.encoder.render(_encoded, FEEDS[name])
-    headers = {"X-Rollbook-Status": snapshot.status, "X-Rollbook-Revision": str(snapshot.revision)}
-    return web.Response(body=body, content_type="application/json", headers=headers)
-
-
-def _encoded(snapshot: Snapshot, render: Callable[[Snapshot], object]) -> bytes:
-    return encode(render(snapshot))
-
-
 async def _events(hub: Hub, request: web.Request) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-    async with _requested(hub, request) as feed:
+    async with requested(hub, request) as feed:
         with suppress(ConnectionError):
             await response.prepare(request)
             await send_events(feed, response.write)
