@@ -19,6 +19,10 @@ class AuthDisabled(EtcdError):
     """A login was tried on a cluster that asks for none."""
 
 
+class FutureRevision(EtcdError):
+    """A read names a revision that etcd has not reached."""
+
+
 class TooManyOps(TooLarge):
     """A transaction has more operations than the server allows."""
 
@@ -30,6 +34,7 @@ _MEANINGS: tuple[tuple[str, type[EtcdError], str], ...] = (
     ("authentication failed", AccessDenied, "refused the user name or password"),
     ("permission denied", Forbidden, "denied permission; this user's roles don't cover the keys"),
     ("has been compacted", Compacted, "has compacted the revision that was being read"),
+    ("is a future revision", FutureRevision, "has not reached the revision that was being read"),
     ("lease not found", LeaseNotFound, "no longer has the lease"),
     ("space exceeded", NoSpace, "is out of space; compact and defragment it, then disarm its alarm"),
     ("too many operations", TooManyOps, "refused a transaction above its --max-txn-ops"),

@@ -10,6 +10,7 @@ MAX_REQUEST_BYTES = 1536 * 1024
 # Leaves room for the guards and for raft's own header.
 MAX_BATCH_BYTES = MAX_REQUEST_BYTES - 4096
 _WIDTH = 4
+_NEVER = 2**62
 
 
 class Span(NamedTuple):
@@ -39,6 +40,11 @@ def touch(key: bytes) -> pb.Op:
 
 def either(guard: pb.Guard, then: Iterable[pb.Op], otherwise: Iterable[pb.Op] = ()) -> pb.Op:
     return pb.Op(txn=pb.Txn(guards=[guard], ops=then, otherwise=otherwise))
+
+
+def veto(key: bytes) -> pb.Op:
+    """Where it is reached, etcd refuses the whole transaction with `FutureRevision`, before it applies any part."""
+    return pb.Op(range=pb.Range(key=key, revision=_NEVER))
 
 
 def delete(span: Span) -> pb.Op:

@@ -11,7 +11,6 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -21,6 +20,7 @@ from rollbook.discovery._support.telemetry import tracer
 from rollbook.discovery.errors import InvalidInput
 from rollbook.discovery.etcd import Etcd, Link, ops
 from rollbook.discovery.etcd import etcd_pb2 as pb
+from rollbook.discovery.etcd.failures import FutureRevision
 from rollbook.discovery.etcd.ops import Span
 from rollbook.discovery.etcd.scan import scan
 from rollbook.discovery.format.holds import UNMARKED, intent, with_hold, without_expired
@@ -36,8 +36,6 @@ from ..sources.listing import list_once
 from .budgets import WouldEmpty, check_budgets
 from .target import ActionResult, Choice, Target, for_each, require
 
-# Within a low `--max-txn-ops`.
-_MOST_GUARDS = 28
 MAX_DURATION = 10 * 365 * 86400
 
 Plan = Callable[[Snapshot, list[str]], dict[str, Edit]]
@@ -107,7 +105,7 @@ class _MarkWriter:
         self._stored_some = False
         self._leaving: list[str] = []
         self._unanswered = b""
-        self._relied_on: list[pb.KeyValue] = []
+        self._relied_on: dict[str, str] = {}  # By unit, the worker whose cordon keeps it out already.
         self.listed: Snapshot
         self.choice: Choice
         self.edits: dict[str, Edit]
@@ -139,18 +137,18 @@ class _MarkWriter:
         while True:
             self._unanswered = witness
             guards = [ops.none_newer(span, revision) for span in (*spans, Span(witness))]
-            reply = await link.txn(ops.nested(batch), guards + [ops.unchanged(kv.key, kv) for kv in self._relied_on])
+            try:
+                reply = await link.txn(ops.nested(batch), guards)
+            except FutureRevision:
+                self._unanswered = b""
+                return 0
             self._unanswered = b""
             if reply.succeeded:
-                self._stored_some, self._relied_on = True, []
+                self._stored_some = True
                 return reply.header.revision
             await backoff.pause()
             records: list[pb.KeyValue] = []
             revision = await scan(link, spans, records.extend)
-            if not {(kv.key, kv.mod_revision) for kv in records} >= {
-                (kv.key, kv.mod_revision) for kv in self._relied_on
-            }:
-                return 0
             if not self._stands_beside([kv for kv in records if kv.mod_revision > self.listed.revision]):
                 return 0
 
@@ -162,10 +160,10 @@ class _MarkWriter:
 
     def _stands_beside(self, newer: list[pb.KeyValue]) -> bool:
         """Whether what others wrote surely leaves the plan right. Listing a large fleet again could lose every race."""
-        others = []
+        others, ours = [], {*self.edits, *self._relied_on.values()}
         for kv in newer:
             parsed = self._keys.parse(kv.key)
-            if parsed is None or parsed[1] in self.edits:
+            if parsed is None or parsed[1] in ours:
                 return False
             with suppress(InvalidInput):
                 others += [parsed[1]] * read_mark(kv.value).cordoned
@@ -191,7 +189,7 @@ class _MarkWriter:
         self.edits, self.refused = self._plan(self.listed, sorted(each.name for each in self.choice.chosen)), {}
         self._leaving = []
         writes = dict(self._writes(stored))
-        self._relied_on = [] if self._force else list(islice(self._marks_that_make_it_free(stored), _MOST_GUARDS))
+        self._relied_on = {} if self._force else dict(self._cordons_that_make_it_free())
         try:
             if not self._force:
                 check_budgets(self.listed, self._leaving)
@@ -199,15 +197,25 @@ class _MarkWriter:
             raise WouldEmpty(
                 f"{error}; some of the workers are cordoned already" * self._stored_some or error
             ) from None
-        return writes
+        return {name: self._while_free(name, write, stored) for name, write in writes.items()}
 
-    def _marks_that_make_it_free(self, stored: dict[bytes, pb.KeyValue]) -> Iterator[pb.KeyValue]:
+    def _unit_of(self, name: str) -> str:
+        return group_name_of(self.listed.get(name)) or name
+
+    def _cordons_that_make_it_free(self) -> Iterator[tuple[str, str]]:
         """Holding a worker that is out already costs nothing, but only while a cordon of it, or of its group, lasts."""
-        for unit in {group_name_of(self.listed.get(name)) or name: None for name in self._leaving}:
+        for unit in set(map(self._unit_of, self._leaving)):
             group = self.listed.groups.get(unit)
             verdicts = map(self.listed.get, group.members if group else [unit])
-            keys = (self._keys.key("marks", each.name) for each in verdicts if each and is_cordoned(each.mark))
-            yield from islice((stored[key] for key in keys if key in stored), 1)
+            if cordoned := next((each for each in verdicts if each and is_cordoned(each.mark)), None):
+                yield unit, cordoned.name
+
+    def _while_free(self, name: str, write: pb.Op, stored: dict[bytes, pb.KeyValue]) -> pb.Op:
+        """Each write has its own guard against a delete, since `--max-txn-ops` allows a transaction only a few."""
+        cordoned = self._relied_on.get(self._unit_of(name))
+        if cordoned is None or (key := self._keys.key("marks", cordoned)) not in stored:
+            return write
+        return ops.either(ops.unchanged(key, None), [ops.veto(key)], [write])
 
     def _writes(self, stored: dict[bytes, pb.KeyValue]) -> Iterator[tuple[str, pb.Op]]:
         now = time.time()
