@@ -30,6 +30,8 @@ class KeptMark(Struct, frozen=True, gc=False):
 
 class Notes(Struct, frozen=True, omit_defaults=True, gc=False):
     claim: Claim | None = None
+    seniority: int = 0
+    """Of two members with one rank, the higher is the newer. No clock goes into it. 0 is none."""
     hidden_adapters: frozenset[str] = frozenset()
     """The digests of stored adapters that don't count, during a change that takes several transactions."""
     kept_mark: KeptMark | None = None

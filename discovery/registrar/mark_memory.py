@@ -3,14 +3,11 @@
 import secrets
 
 from .._support.telemetry import log
-from ..errors import Compacted
 from ..etcd import Link
-from ..etcd import etcd_pb2 as pb
-from ..etcd.ops import Span
 from ..format.holds import intent, is_blank, merged
 from ..format.notes import Claim, KeptMark, Notes, effective_mark
 from ..format.records import Mark
-from .worker_keys import WorkerKeys
+from .worker_keys import Seen, WorkerKeys
 
 
 class MarkMemory:
@@ -23,9 +20,9 @@ class MarkMemory:
     def __init__(self, keys: WorkerKeys, name: str) -> None:
         self._keys, self._name = keys, name
         self._kept: KeptMark | None = None
-        self._record: pb.KeyValue | None = None
+        self._seen: Seen | None = None
         self._stored: Mark | None = None
-        self._cluster: int | None = None
+        self._is_new = True
         self.acknowledged = 0
         """The `revision` that the worker's lifecycle was last stored with."""
 
@@ -36,20 +33,20 @@ class MarkMemory:
     @property
     def revision(self) -> int:
         """When the stored mark was last written. 0 if there is none."""
-        return self._record.mod_revision if self._record else 0
+        return self._seen.record.mod_revision if self._seen else 0
 
-    def notes(self, claim: Claim) -> Notes:
-        return Notes(claim, kept_mark=self._kept, mark_revision=self.revision)
+    def notes(self, claim: Claim, seniority: int) -> Notes:
+        return Notes(claim, seniority, kept_mark=self._kept, mark_revision=self.revision)
 
     async def catch_up(self, link: Link) -> None:
         """Call it after each read of the keys."""
         keys, known = self._keys, self.mark
-        if self._cluster is None:
+        if self._is_new:
             self._kept = keys.kept  # A predecessor's.
         elif known and not is_blank(known) and self._lacks(known) and await self._was_lost(link):
             log.warning("etcd has lost the mark of %s, which keeps it until an operator lifts it", self._name)
             self._kept = KeptMark(secrets.token_hex(6), intent(known))
-        self._record, self._stored, self._cluster = keys.stored.get(keys.mark_key), keys.mark, keys.cluster_id
+        self._seen, self._stored, self._is_new = keys.seen(keys.mark_key), keys.mark, False
         if self._kept and self._stored and self._stored.absorbed == self._kept.id:
             self._kept = None
 
@@ -59,14 +56,10 @@ class MarkMemory:
 
     async def _was_lost(self, link: Link) -> bool:
         """Whether etcd's present history lacks the mark that we last saw stored."""
-        keys, record = self._keys, self._record
-        if record is None:
+        if self._seen is None:
             return False
-        if keys.read_at < record.mod_revision or keys.cluster_id != self._cluster:
-            return True
-        try:
-            then = (await link.range(Span(record.key), revision=record.mod_revision)).kvs
-        except Compacted:  # Then our own lifecycle tells, if it is from before we saw the mark.
-            ours = keys.stored.get(keys.lifecycle_key)
-            return ours is not None and ours.mod_revision < record.mod_revision <= self.acknowledged
-        return [(each.mod_revision, each.value) for each in then] != [(record.mod_revision, record.value)]
+        if (is_lost := await self._keys.history_lacks(link, self._seen)) is not None:
+            return is_lost
+        # Then our own lifecycle tells, if it is from before we saw the mark.
+        ours = self._keys.stored.get(self._keys.lifecycle_key)
+        return ours is not None and ours.mod_revision < self.revision <= self.acknowledged

@@ -12,11 +12,12 @@ from ..etcd import etcd_pb2 as pb
 from ..etcd.ops import Span
 from ..format.notes import Claim, read_notes
 from ..format.records import Lifecycle, read_lifecycle
-from .worker_keys import WorkerKeys
+from .worker_keys import Seen, WorkerKeys
 
-# Each member reads this many when it registers, so that a fleet's start doesn't cost the square of its size.
+# Each member reads this many, so that a fleet's start doesn't cost the square of its size.
 _MOST_LIFECYCLES = 256
 _POLL = 0.02
+_ONE_HISTORY = 2**40  # More revisions than etcd will reach.
 
 
 class _Holder(NamedTuple):
@@ -24,12 +25,14 @@ class _Holder(NamedTuple):
     lifecycle: Lifecycle
     claim: Claim | None
     """None from rollbook 0.1.0."""
+    seniority: int
 
 
 def _holder(record: pb.KeyValue | None) -> _Holder | None:
     with suppress(InvalidInput):
         if record is not None:
-            return _Holder(record, read_lifecycle(record.value), read_notes(record.value).claim)
+            notes = read_notes(record.value)
+            return _Holder(record, read_lifecycle(record.value), notes.claim, notes.seniority)
     return None
 
 
@@ -45,6 +48,8 @@ class Ownership:
     """
 
     def __init__(self, keys: WorkerKeys, name: str) -> None:
+        self.seniority = 0
+        self._first: Seen | None = None  # The first record that was stored with that seniority.
         self._keys = keys
         self._name = name
         self._claim: Claim | None = None  # Once it has been stored.
@@ -59,22 +64,34 @@ class Ownership:
             raise Superseded(f"{self._name} was registered again by a newer process, so this one stops")
         return max(ours.claimed, rival.lifecycle.claimed + 1)
 
-    async def place_in_rank(self, link: Link, ours: Lifecycle, lease: int) -> int:
-        """The `claimed` that orders this member rightly among those with its rank, as readers compare it."""
-        claimed = ours.claimed
+    async def place_in_rank(self, link: Link, ours: Lifecycle, lease: int) -> None:
+        """Set `seniority`, before each new lease.
+
+        A newcomer's is etcd's revision. One whose first record etcd has lost goes below all that came since. A
+        restore may also have brought back its predecessor, so it looks for that, to go above it again. A newcomer
+        notes its predecessors for that case.
+        """
+        if ours.group is None or self._claim is None:
+            self.seniority, self._first = self._keys.read_at, None
+            self._older.update(each.claim.lease for each in await self._rivals_for_rank(link, ours) if each.claim)
+        elif self._first and await self._keys.history_lacks(link, self._first):
+            rivals = [each for each in await self._rivals_for_rank(link, ours) if each.seniority > 0]
+            if rivals and not any([await self._is_newer(link, each, ours, lease) for each in rivals]):
+                self.seniority = self._keys.read_at
+            else:
+                self.seniority -= _ONE_HISTORY
+            self._first = None
+
+    async def _rivals_for_rank(self, link: Link, ours: Lifecycle) -> list[_Holder]:
         if ours.group is None:
-            return claimed
-        endpoint = self._keys.lifecycle_key.rpartition(b"/")[0]
-        for record in (await link.range(Span(endpoint + b"/", endpoint + b"0"), limit=_MOST_LIFECYCLES)).kvs:
-            rival = _holder(record) if record.key != self._keys.lifecycle_key else None
-            place = rival and rival.lifecycle.group
-            if rival and place and (place.name, place.rank) == (ours.group.name, ours.group.rank):
-                if await self._is_newer(link, rival, ours, lease):
-                    claimed = max(0, min(claimed, rival.lifecycle.claimed - 1))
-                else:
-                    claimed = max(claimed, rival.lifecycle.claimed + 1)
-                    self._older.update([rival.claim.lease] if rival.claim else [])
-        return claimed
+            return []
+        own_key, rank = self._keys.lifecycle_key, (ours.group.name, ours.group.rank)
+        endpoint = own_key.rpartition(b"/")[0]
+        records = (await link.range(Span(endpoint + b"/", endpoint + b"0"), limit=_MOST_LIFECYCLES)).kvs
+        holders = (_holder(record) for record in records if record.key != own_key)
+        return [
+            each for each in holders if each and (place := each.lifecycle.group) and (place.name, place.rank) == rank
+        ]
 
     def claim(self, lease: int) -> Claim:
         """What to store under this lease."""
@@ -88,6 +105,7 @@ class Ownership:
 
     def stored(self, claim: Claim) -> None:
         self._claim = claim
+        self._first = self._first or self._keys.seen(self._keys.lifecycle_key)
         self._older.add(claim.replaces)
 
     def _rival(self, lease: int) -> _Holder | None:

@@ -161,7 +161,8 @@ class Reconciler:
             self._answer_recount()
             lease, desired = self._lease, self.desired
             claim = self._ownership.claim(lease.id)
-            records = self._shown(desired).records(keyspace(self._etcd), self._memory.mark, self._memory.notes(claim))
+            notes = self._memory.notes(claim, self._ownership.seniority if desired.lifecycle.group else 0)
+            records = self._shown(desired).records(keyspace(self._etcd), self._memory.mark, notes)
             try:
                 if await self._writer.write(link, records, lease.id, for_dynamo=is_dynamo(desired.lifecycle.url)):
                     self._accepted = desired
@@ -200,10 +201,8 @@ class Reconciler:
     async def _contest(self, link: Link) -> None:
         lease = self._lease.id if self._lease else 0
         if not lease:
-            self._set_claimed(await self._ownership.place_in_rank(link, self.desired.lifecycle, lease))
-        self._set_claimed(await self._ownership.defend_id(link, self.desired.lifecycle, lease))
-
-    def _set_claimed(self, claimed: int) -> None:
+            await self._ownership.place_in_rank(link, self.desired.lifecycle, lease)
+        claimed = await self._ownership.defend_id(link, self.desired.lifecycle, lease)
         if claimed != self.desired.lifecycle.claimed:
             self.desired = self.desired.with_lifecycle(claimed=claimed)
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from ..errors import InvalidInput, NoSpace, TooLarge
+from ..errors import Compacted, InvalidInput, NoSpace, TooLarge
 from ..etcd import Etcd, Link, Settings, ops
 from ..etcd import etcd_pb2 as pb
 from ..etcd.ops import Span
@@ -21,6 +21,13 @@ def keyspace(etcd: Etcd) -> Keyspace:
 
 def keyspace_of(settings: Settings) -> Keyspace:
     return Keyspace(settings.key_prefix.encode())
+
+
+class Seen(NamedTuple):
+    """A record as one etcd had it."""
+
+    record: pb.KeyValue
+    cluster_id: int
 
 
 class WorkerKeys:
@@ -75,6 +82,19 @@ class WorkerKeys:
     @property
     def kept(self) -> KeptMark | None:
         return self._valid(self.lifecycle_key, kept_mark)
+
+    def seen(self, key: bytes) -> Seen | None:
+        return Seen(self.stored[key], self.cluster_id) if key in self.stored else None
+
+    async def history_lacks(self, link: Link, seen: Seen) -> bool | None:
+        """Whether a wipe or a restore has lost the record, as of the last `read`. None if a compaction hides that."""
+        record = seen.record
+        if self.read_at < record.mod_revision or self.cluster_id != seen.cluster_id:
+            return True
+        with suppress(Compacted):
+            then = (await link.range(Span(record.key), revision=record.mod_revision)).kvs
+            return [(each.mod_revision, each.value) for each in then] != [(record.mod_revision, record.value)]
+        return None
 
     def unchanged(self, *keys: bytes) -> list[pb.Guard]:
         return [ops.unchanged(key, self.stored.get(key)) for key in keys]

@@ -1,6 +1,7 @@
 """Of two processes with one id or one rank, the newer wins, whatever their clocks say."""
 
 import time
+from collections import ChainMap
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
@@ -11,10 +12,9 @@ import pytest
 from rollbook.discovery import Membership, Superseded, connect
 from rollbook.discovery._support.tasks import background
 from rollbook.discovery.registrar import registration
-from rollbook.watchers import watch
-from tests.rig.records import lifecycle, registered, stored, write
+from tests.rig.records import joined, lifecycle, registered, stored, write
 from tests.rig.timing import QUICK
-from tests.rig.waiting import eventually, until
+from tests.rig.waiting import eventually
 from tests.rig.wire import Wire
 
 BRISK = replace(QUICK, reconnect_grace=0.5)
@@ -60,6 +60,12 @@ async def held_by(etcd, *labels):
         return await holder(etcd) == list(labels)
 
     await eventually(so)
+
+
+async def crowd(etcd):
+    """More lifecycles than a member reads."""
+    for first in range(10, 310, 100):
+        await write(etcd, ChainMap(*(lifecycle(each, state="starting") for each in range(first, first + 100))))
 
 
 def lose_leases(cluster):
@@ -132,14 +138,32 @@ async def test_a_registrar_of_the_first_release_is_ordered_by_claimed(etcd):
 @pytest.mark.parametrize("loss", [lambda _: None, lose_leases, wipe], ids=["nothing", "expiry", "wipe"])
 async def test_of_two_members_with_one_rank_the_newer_counts(cluster, etcd, loss):
     place = Membership("g", 0, 1)
-    await write(etcd, {b"earlier": b"history"})
-    async with process(cluster, "older", 1, group=place) as (older, wire), AsyncExitStack() as stack:
+    await crowd(etcd)
+    async with process(cluster, "older", 1, id="ffff1", group=place) as (older, wire), AsyncExitStack() as stack:
         await cut(older, wire)
         loss(cluster)
+        await crowd(etcd)
         with clock_behind():
-            newer, _ = await stack.enter_async_context(process(cluster, "newer", 2, group=place))
+            newer, _ = await stack.enter_async_context(process(cluster, "newer", 2, id="ffff2", group=place))
         wire.mend()
         await held_by(etcd, "older", "newer")
-        async with watch(etcd) as fleet:
-            both = await until(fleet, lambda s: s.status == "live" and len(list(s.verdicts())) == 2)
-            assert list(both.workers) == [newer.name]
+        assert list(joined(await stored(etcd)).workers) == [newer.name]
+
+
+@pytest.mark.parametrize("predecessor", ["dead", "alive"])
+async def test_a_member_keeps_its_rank_from_a_predecessor_that_a_restore_brings_back(cluster, etcd, predecessor):
+    async def newer_counts():
+        now = joined(await stored(etcd))
+        return list(now.workers) == [newer.name] and older.name in now.excluded
+
+    place = Membership("g", 0, 1)
+    async with AsyncExitStack() as old_process:
+        older = await old_process.enter_async_context(registered(etcd, 1, group=place, ttl=60))
+        cluster.back_up()
+        if predecessor == "dead":
+            await old_process.aclose()
+        with clock_behind():
+            async with process(cluster, "newer", 2, group=place) as (newer, _):
+                cluster.restore()
+                cluster.start()
+                await eventually(newer_counts)

@@ -18,6 +18,7 @@ class Member(NamedTuple):
     """As it would stand outside the group."""
     place: Membership
     claimed: int
+    seniority: int
 
 
 class GroupJudge:
@@ -81,7 +82,7 @@ class GroupJudge:
     def _fill(self, launch: int, rank: int, lead: Membership, misfits: dict[str, Entry | None]) -> bool:
         """Give the rank to its best claim, and exclude the others. False if it is not one of the group's."""
         holder = None
-        for verdict, place, _ in _newest_first(self._claims.get(launch, {}).get(rank, {})):
+        for verdict, place, *_ in _newest_first(self._claims.get(launch, {}).get(rank, {})):
             if launch != lead.launch:
                 why = f"it is left from launch {launch} of {place.name}, which is now at {lead.launch}"
             elif place.expected != lead.expected:
@@ -151,9 +152,13 @@ class _Ranks:
 
 
 def _newest_first(claims: dict[str, Member]) -> list[Member]:
-    """Of two claims to a rank, the newer is the replacement."""
+    """Of two claims to a rank, the newer is the replacement. Clocks tell only if a writer gives no seniority."""
     members = list(claims.values())
-    return sorted(members, key=lambda member: (-member.claimed, member.verdict.name)) if members[1:] else members
+    if members[1:]:
+        members.sort(key=lambda member: (-member.claimed, member.verdict.name))
+        if all(member.seniority for member in members):
+            members.sort(key=lambda member: -member.seniority)
+    return members
 
 
 def _is_ready(verdict: Verdict | None) -> bool:

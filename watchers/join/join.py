@@ -6,7 +6,7 @@ from contextlib import suppress
 from rollbook.discovery.errors import InvalidInput
 from rollbook.discovery.format.keys import Keyspace
 from rollbook.discovery.format.membership import group_name
-from rollbook.discovery.format.notes import hidden_adapters, kept_mark
+from rollbook.discovery.format.notes import hidden_adapters, kept_mark, read_notes
 from rollbook.discovery.format.placeholder import parked_instance
 from rollbook.discovery.format.records import (
     Mark,
@@ -101,7 +101,7 @@ class Join:
             if name in self._group_of:
                 self._leave_group(name)
             if verdict and (lifecycle := verdict.lifecycle) and lifecycle.group:
-                self._enter_group(Member(verdict, lifecycle.group, lifecycle.claimed))
+                self._enter_group(Member(verdict, lifecycle.group, lifecycle.claimed, self._records[name].seniority))
             else:
                 entries[name] = verdict
         while not dirty and self._dirty_groups and len(entries) < limit:
@@ -189,6 +189,8 @@ def _set_side_record(records: Records, kind: str, suffix: str | None, value: byt
     elif kind == "lifecycle":
         records.lifecycle = None if value is None else read_lifecycle(value)
         records.kept = kept_mark(value or b"")
+        if records.lifecycle and records.lifecycle.group:
+            records.seniority = read_notes(value or b"").seniority
         if (hidden := hidden_adapters(value or b"")) != records.hidden_adapters:
             records.hidden_adapters, records.adapter_names = hidden, None
     else:

@@ -30,6 +30,7 @@ class Records(Struct, gc=False):
     lifecycle: Lifecycle | None = None
     mark: Mark | None = None
     kept: KeptMark | None = None
+    seniority: int = 0
     adapters: dict[str, str] | None = None
     """Names by key suffix."""
     hidden_adapters: frozenset[str] = NONE
