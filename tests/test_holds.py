@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from rollbook.discovery import InvalidInput, Membership, Unreachable, connect, register
+from rollbook.discovery import InvalidInput, Membership, ModelCard, Unreachable, connect, register
 from rollbook.discovery._support.tasks import gather
 from rollbook.discovery.etcd import Link, ops
 from rollbook.discovery.format.holds import UNMARKED, holds_of, with_hold
@@ -15,7 +15,7 @@ from rollbook.watchers import Selector, WouldEmpty, cordon, prune_marks, taint, 
 from rollbook.watchers.control import holding
 from rollbook.watchers.control.frontends import someone_keeps_marks
 from rollbook.watchers.control.manifests import DeclaredModel, ManifestFile, apply
-from rollbook.watchers.routing import broadcast
+from rollbook.watchers.routing import broadcast, models
 from rollbook.watchers.sources.listing import list_once
 from tests.rig.processes import run
 from tests.rig.records import (
@@ -63,6 +63,20 @@ async def test_cordons_at_once_stop_at_the_minimum(etcd, declared, left):
         assert len((await truth(etcd)).workers) == left
         for number in range(6):
             await uncordon(etcd, name(number))
+
+
+async def test_a_declared_alias_or_adapter_has_its_workers_and_a_budget(etcd):
+    async with (
+        registered(etcd, 1, id=1, adapters={"sql"}),
+        register(etcd, ENDPOINT, ModelCard(name="llama", aliases=["chat"]), url="http://b:1", id=2),
+        register(etcd, ENDPOINT, ModelCard(name="other", aliases=["chat"]), url="http://c:1", id=3),
+    ):
+        await write(etcd, manifest("sql") | manifest("chat", min_ready=2))
+        listed = {each.name: (each.ready, each.below_minimum) for each in models(await truth(etcd))}
+        assert listed == dict.fromkeys(["chat", "llama", "other", "sql"], (True, ()))
+        for number, declared in (1, "sql"), (2, "chat"):
+            with pytest.raises(WouldEmpty, match=f"for '{declared}'"):
+                await cordon(etcd, name(number))
 
 
 def before_the_next_write(monkeypatch, act):
@@ -360,16 +374,18 @@ async def test_a_cordon_says_when_no_server_would_keep_a_foreign_worker_out(clus
         assert [each.note for each in await cordon(etcd, "1")] == [""]
 
 
-async def test_a_hold_that_was_free_is_checked_again_if_its_worker_returns_meanwhile(etcd, monkeypatch):
-    await write(etcd, worker(1))
-    await cordon(etcd, "1", hold="theirs", force=True)
-    commit = holding._MarkWriter._commit
+@pytest.mark.parametrize("size", [1, 300])
+async def test_a_hold_that_was_free_is_checked_again_if_its_worker_returns_meanwhile(etcd, monkeypatch, size):
+    for number in range(1, size + 1):
+        await write(etcd, worker(number) | mark(number, cordoned=True, holds={"theirs": {}}))
+    commit, last = holding._MarkWriter._commit, max(map(name, range(1, size + 1)))
 
     async def commit_late(*arguments):
         monkeypatch.undo()
-        await uncordon(etcd, "1")
+        await uncordon(etcd, last)
         return await commit(*arguments)
 
     monkeypatch.setattr(holding._MarkWriter, "_commit", commit_late)
     with pytest.raises(WouldEmpty):
-        await cordon(etcd, "1", hold="ours")
+        await cordon(etcd, scope="prod", hold="ours")
+    assert not any(b"ours" in record for record in (await stored(etcd)).values())

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollbook.discovery import InvalidInput
+from rollbook.discovery import InvalidInput, ModelCard
 from rollbook.watchers import Selector, clear_marks, connect_relay, cordon, set_weight, uncordon, watch
 from rollbook.watchers.outputs.traefik import traefik_config
 from rollbook.watchers.routing import prompt_prefix, select, shares
@@ -34,6 +34,14 @@ def test_a_split_gets_its_percentage_however_many_workers_it_has():
     fleet.cordon(light)
     fleet.remove(heavy)
     assert shares(fleet.current) == only_canaries
+
+
+def test_a_declared_alias_splits_its_requests_between_two_models():
+    fleet = MemoryFleet()
+    fleet.declare("chat", splits={"model=new": 10})
+    old, new = (fleet.add(ModelCard(name=name, aliases=["chat"])) for name in ("old", "new"))
+    assert shares(fleet.current, model="chat") == pytest.approx({old: 0.9, new: 0.1})
+    assert shares(fleet.current) == pytest.approx({old: 0.5, new: 0.5})
 
 
 def test_a_split_of_nothing_serves_only_when_nobody_else_can():

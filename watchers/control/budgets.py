@@ -3,11 +3,14 @@
 from collections.abc import Collection, Mapping
 
 from rollbook.discovery.errors import RollbookError
+from rollbook.discovery.format.cards import Role
 from rollbook.discovery.format.holds import holds_of
 from rollbook.discovery.format.keys import manifest_name
 from rollbook.discovery.format.records import Hold
 
-from ..fleet.entries import duty, group_name_of, units_by_duty
+from ..fleet.declared import by_model
+from ..fleet.entries import group_name_of, unit_of, units_by_role
+from ..fleet.selector import Selector
 from ..fleet.snapshot import Snapshot
 
 _MOST_NAMED = 5
@@ -24,21 +27,12 @@ def check_budgets(snapshot: Snapshot, leaving: Collection[str]) -> None:
         group = snapshot.groups.get(group_name_of(snapshot.get(name)))
         if group and group.name not in lost and name in group.members:
             lost.add(group.name)
-    refusals = []
-    for (namespace, model, role), units in sorted(units_by_duty(snapshot.workers.values()).items()):
-        manifest, left = snapshot.manifest(namespace, model), units - lost
-        minimum = manifest.min_ready if manifest else 1
-        if left != units and (unread := snapshot.excluded.get(manifest_name(namespace, model))):
-            refusals.append(f"{model!r} in {namespace} with a minimum that is unknown, since {unread.reason}")
-        elif len(left) < min(minimum, len(units)):
-            count = f"only {_some(sorted(left))}" if left else "no worker"
-            refusal = f"{count} for {model!r} in {namespace} ({role}), which must keep {minimum}"
-            held = [
-                f"{name} is held by {describe_holds(holds_of(each.mark))}"
-                for name, each in sorted(snapshot.excluded.items())
-                if holds_of(each.mark) and (_serves(snapshot, name, (namespace, model, role)))
-            ]
-            refusals.append(f"{refusal}; {_some(held)}" if held else refusal)
+    refusals = [
+        refusal
+        for (namespace, model), workers in sorted(by_model(snapshot, snapshot.workers.values()).items())
+        for role, units in sorted(units_by_role(workers).items())
+        if not units.isdisjoint(lost) and (refusal := _refusal(snapshot, namespace, model, role, units - lost))
+    ]
     if refusals:
         raise WouldEmpty(f"this leaves {_some(refusals, '; and ')}")
 
@@ -50,11 +44,23 @@ def describe_holds(holds: Mapping[str, Hold]) -> str:
     )
 
 
-def _serves(snapshot: Snapshot, name: str, wanted: tuple[str, str, str]) -> bool:
-    """Whether the excluded worker, or its group, would."""
-    group = snapshot.groups.get(group_name_of(snapshot.get(name)))
-    members = (snapshot.excluded.get(each) for each in (group.members if group else [name]))
-    return any(each and each.worker and duty(each.worker) == wanted for each in members)
+def _refusal(snapshot: Snapshot, namespace: str, model: str, role: Role, left: set[str]) -> str:
+    if unread := snapshot.excluded.get(manifest_name(namespace, model)):
+        return f"{model!r} in {namespace} with a minimum that is unknown, since {unread.reason}"
+    manifest = snapshot.manifest(namespace, model)
+    if len(left) >= (minimum := manifest.min_ready if manifest else 1):
+        return ""
+    count = f"only {_some(sorted(left))}" if left else "no worker"
+    refusal = f"{count} for {model!r} in {namespace} ({role}), which must keep {minimum}"
+    wanted = Selector(model=model, role=role)
+    idle = (each.worker for each in snapshot.excluded.values() if each.worker)
+    would_serve = {unit_of(each) for each in idle if each.namespace == namespace and wanted.matches(each)}
+    held = [
+        f"{name} is held by {describe_holds(holds_of(each.mark))}"
+        for name, each in sorted(snapshot.excluded.items())
+        if holds_of(each.mark) and unit_of(each) in would_serve
+    ]
+    return f"{refusal}; {_some(held)}" if held else refusal
 
 
 def _some(texts: list[str], separator: str = ", ") -> str:

@@ -234,11 +234,15 @@ def duty(worker: Worker) -> tuple[str, str, str]:
     return worker.namespace, worker.model, worker.role
 
 
-def units_by_duty(workers: Iterable[Worker]) -> dict[tuple[str, str, str], set[str]]:
+def unit_of(verdict: Verdict) -> str:
+    return group_name_of(verdict) or verdict.name
+
+
+def units_by_role(workers: Iterable[Worker]) -> dict[Role, set[str]]:
     """The names of what can stand in for each other: single workers, and whole groups."""
-    units: dict[tuple[str, str, str], set[str]] = {}
+    units: dict[Role, set[str]] = {}
     for worker in workers:
-        units.setdefault(duty(worker), set()).add(group_name_of(worker) or worker.name)
+        units.setdefault(worker.role, set()).add(unit_of(worker))
     return units
 
 

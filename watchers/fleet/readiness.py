@@ -13,7 +13,8 @@ from rollbook.discovery._support.pydantic_field import PydanticField
 from rollbook.discovery.format.cards import Role
 from rollbook.discovery.format.stored_card import read_card
 
-from .entries import Capacity, Worker, duty, units_by_duty
+from .declared import by_model
+from .entries import Capacity, Worker, units_by_role
 from .index import matching
 from .kv_transfer import Reach
 from .selector import ANY, Selector
@@ -30,6 +31,7 @@ _PER_WORKER = {
     "disaggregated_endpoint",
     "total_kv_blocks",
 }
+_EMPTY = ("no worker is routable",)
 _PATH = re.compile(rb'"path":"[^"]*"')
 
 
@@ -53,13 +55,9 @@ class Model(Struct, PydanticField, frozen=True):
 
 def models(snapshot: Snapshot, where: Selector = ANY) -> list[Model]:
     """Every model that has a card or is declared, judged by the workers that match."""
-    live: dict[tuple[str, str], list[Worker]] = {}
-    idle: dict[tuple[str, str], list[Worker]] = {}
-    for worker in matching(snapshot, where).values():
-        live.setdefault((worker.namespace, worker.model), []).append(worker)
-    for exclusion in snapshot.excluded.values():
-        if (each := exclusion.worker) and exclusion.state != "headless" and where.matches(each):
-            idle.setdefault((each.namespace, each.model), []).append(each)
+    live = by_model(snapshot, matching(snapshot, where).values())
+    excluded = (each.worker for each in snapshot.excluded.values() if each.worker and each.state != "headless")
+    idle = by_model(snapshot, filter(where.matches, excluded))
     # Where some of a model's workers may be out of sight, it can't be said to have too few.
     minimums = {
         (each.namespace, each.model): each.min_ready
@@ -80,11 +78,13 @@ def model_names(snapshot: Snapshot, where: Selector = ANY) -> list[str]:
 
 
 def _judge(namespace: str, name: str, live: list[Worker], idle: list[Worker], min_ready: int | None) -> Model:
-    summaries = [_summaries[worker.stored_card.json] for worker in live]
-    lacks = tuple(dict.fromkeys(_lacks(live, summaries, idle)))
+    # An alias may stand for several models, and one that is ready will do.
+    lacks = min(
+        (_lacks_of(model, live, idle) for model in sorted({each.model for each in live})), key=len, default=_EMPTY
+    )
     fields: dict[Role, set[frozenset[tuple[str, int]]]] = {}
-    for worker, summary in zip(live, summaries, strict=True):
-        fields.setdefault(worker.role, set()).add(summary.fields)
+    for worker in live:
+        fields.setdefault(worker.role, set()).add(_summaries[worker.stored_card.json].fields)
     differing = {name for sets in fields.values() for name, _ in frozenset.union(*sets) - frozenset.intersection(*sets)}
     roles = dict(sorted(Counter(worker.role for worker in live).items()))
     return Model(
@@ -101,25 +101,28 @@ def _judge(namespace: str, name: str, live: list[Worker], idle: list[Worker], mi
 
 
 def _below(min_ready: int, live: list[Worker], idle: list[Worker]) -> Iterator[str]:
-    units = units_by_duty(live)
-    for each in sorted({*units, *map(duty, idle)}):
-        if (count := len(units.get(each, ()))) < min_ready:
-            yield f"below its minimum: {count} of {min_ready} {each[2]} workers"
+    units = units_by_role(live)
+    for role in sorted({*units, *(each.role for each in idle)}):
+        if (count := len(units.get(role, ()))) < min_ready:
+            yield f"below its minimum: {count} of {min_ready} {role} workers"
     if not (live or idle):
         yield f"below its minimum: 0 of {min_ready} workers"
 
 
-def _lacks(live: list[Worker], summaries: list["_Summary"], idle: list[Worker]) -> Iterator[str]:
-    if not live:
-        yield "no worker is routable"
-        return
+def _lacks_of(model: str, *live_and_idle: list[Worker]) -> tuple[str, ...]:
+    live, idle = ([each for each in workers if each.model == model] for workers in live_and_idle)
+    return tuple(dict.fromkeys(_lacks(live, idle)))
+
+
+def _lacks(live: list[Worker], idle: list[Worker]) -> Iterator[str]:
     if any(worker.stored_card.role is None for worker in (*live, *idle)):
         return  # A card from before roles existed reduces the rule to the check above.
     served = {worker.role for worker in live}
     for role in sorted({worker.role for worker in idle} - served):
         yield f"no {role} worker is routable"
     sets = set()
-    for worker, summary in zip(live, summaries, strict=True):
+    for worker in live:
+        summary = _summaries[worker.stored_card.json]
         sets.add((worker.role, worker.endpoint, summary.model_type))
         if summary.needs and not any(served.issuperset(option) for option in summary.needs):
             yield f"{worker.role} needs {' or '.join(' and '.join(option) for option in summary.needs)}"

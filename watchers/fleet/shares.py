@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from .entries import Worker, duty
+from .entries import Worker
 from .selector import Selector
 from .snapshot import Snapshot
 
@@ -26,13 +26,15 @@ UNSPLIT = Part((), 0, None)
 """The workers of all models that have no splits."""
 
 
-def shares(snapshot: Snapshot, workers: Iterable[Worker] | None = None) -> dict[str, float]:
+def shares(snapshot: Snapshot, workers: Iterable[Worker] | None = None, model: str | None = None) -> dict[str, float]:
     """Of the requests that these workers could take, the fraction that each is due, by name.
 
     By default they are all the routable ones. The fractions add up to 1. One is 0 only under a split of 0%, or
-    where the splits leave nothing for the rest.
+    where the splits leave nothing for the rest. `model` is what the requests ask for: an alias or an adapter may
+    have splits of its own.
     """
-    placed = [(each, part_of(each, snapshot)) for each in (snapshot.workers.values() if workers is None else workers)]
+    workers = snapshot.workers.values() if workers is None else workers
+    placed = [(each, part_of(each, snapshot, model)) for each in workers]
     weights = defaultdict[Part, float](float)
     for worker, part in placed:
         weights[part] += worker.weight
@@ -40,15 +42,16 @@ def shares(snapshot: Snapshot, workers: Iterable[Worker] | None = None) -> dict[
     return {worker.name: due[part] * worker.weight / weights[part] for worker, part in placed}
 
 
-def part_of(worker: Worker, snapshot: Snapshot) -> Part:
+def part_of(worker: Worker, snapshot: Snapshot, model: str | None) -> Part:
     """The first split that matches the worker takes it."""
-    manifest = snapshot.manifest(worker.namespace, worker.model) if snapshot.manifests else None
-    if not (manifest and manifest.splits):
-        return UNSPLIT
-    for place, split in enumerate(manifest.splits):
-        if _selector(split.where).matches(worker):
-            return Part(duty(worker), place, split.percent)
-    return Part(duty(worker), len(manifest.splits), None)
+    for name in (model or worker.model, worker.model) if snapshot.manifests else ():
+        if (manifest := snapshot.manifest(worker.namespace, name)) and manifest.splits:
+            duty = worker.namespace, name, worker.role
+            for place, split in enumerate(manifest.splits):
+                if _selector(split.where).matches(worker):
+                    return Part(duty, place, split.percent)
+            return Part(duty, len(manifest.splits), None)
+    return UNSPLIT
 
 
 def divide(weights: Mapping[Part, float]) -> dict[Part, float]:

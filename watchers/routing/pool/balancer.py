@@ -55,7 +55,7 @@ class Balancer(Generic[C]):
         if not self.where.matches(worker):
             self.discard(member)
             return
-        place = _Place(part_of(worker, snapshot), worker.weight, self.where.cost(worker))
+        place = _Place(part_of(worker, snapshot, self.where.model), worker.weight, self.where.cost(worker))
         if place != self._places.get(member):
             self.discard(member)
             self._places[member], self._wheel = place, None

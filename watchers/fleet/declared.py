@@ -1,0 +1,25 @@
+"""Which workers a manifest speaks of. It may name a model, an alias or an adapter, as a request does."""
+
+from collections.abc import Iterable, Iterator
+
+from rollbook.discovery.format.keys import MANIFESTS, manifest_name
+
+from .entries import Worker
+from .snapshot import Snapshot
+
+
+def by_model(snapshot: Snapshot, workers: Iterable[Worker]) -> dict[tuple[str, str], list[Worker]]:
+    """By namespace and name. A worker stands under its model, and under each other name of its that is declared."""
+    declared = {*snapshot.manifests, *(name for name in snapshot.excluded if name.startswith(MANIFESTS))}
+
+    def names(worker: Worker) -> Iterator[str]:
+        yield worker.model
+        if declared and (worker.aliases or worker.adapters):
+            namespace, others = worker.namespace, {*worker.aliases, *worker.adapters} - {worker.model}
+            yield from (name for name in others if manifest_name(namespace, name) in declared)
+
+    table: dict[tuple[str, str], list[Worker]] = {}
+    for worker in workers:
+        for name in names(worker):
+            table.setdefault((worker.namespace, name), []).append(worker)
+    return table
