@@ -326,7 +326,8 @@ async def test_a_value_that_is_newer_than_rollbook_is_kept_and_routable(etcd, so
         "gen_config": {"inline": [1]},
         "model_type": "Chat | Teleport",
         "model_input": "Waves",
-        "prompt_context": ["later"],
+        "prompt_context": ["later", {"with": "data"}],
+        "prompt_formatter": "built_in",
     }
     records = worker(1, fields=fields, tokenizer_backend="later", structural_tag_mode="later")
     records[key("instances", 1)] = records[key("instances", 1)][:-1] + b',"device_type":"tpu"}'
@@ -338,7 +339,7 @@ async def test_a_value_that_is_newer_than_rollbook_is_kept_and_routable(etcd, so
         {"inline": [1]},
         "Waves",
     )
-    assert kept.runtime_config.tokenizer_backend == "later"
+    assert (kept.runtime_config.tokenizer_backend, kept.prompt_formatter) == ("later", "built_in")
 
 
 async def test_an_expired_worker_is_an_alarm_and_one_that_signs_off_is_not(cluster, etcd, source, caplog):

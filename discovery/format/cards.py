@@ -20,6 +20,8 @@ U16 = Annotated[int, Meta(ge=0, le=2**16 - 1)]
 U32 = Annotated[int, Meta(ge=0, le=U32_MAX)]
 U64 = Annotated[int, Meta(ge=0)]  # msgspec's bounds end at 2^63, so the top is checked by hand.
 Role = Literal["prefill", "decode", "encode", "aggregated"]
+Variant = Mapping[str, Any] | str
+"""One value of an enum of Dynamo's: its data under its name, or only the name if it has none."""
 
 
 class Asset(Struct, frozen=True, gc=False):
@@ -104,12 +106,12 @@ class ModelCard(Struct, PydanticField, frozen=True, kw_only=True):
     source_path: str | None = None
     lora: Lora | None = None
     user_data: Any = None
-    model_info: Mapping[str, Any] | None = None
-    tokenizer: Mapping[str, Any] | None = None
-    prompt_formatter: Mapping[str, Any] | None = None
-    chat_template_file: Mapping[str, Any] | None = None
-    gen_config: Mapping[str, Any] | None = None
-    prompt_context: Sequence[str] | None = None
+    model_info: Variant | None = None
+    tokenizer: Variant | None = None
+    prompt_formatter: Variant | None = None
+    chat_template_file: Variant | None = None
+    gen_config: Variant | None = None
+    prompt_context: Sequence[Variant] | None = None
     extra_files: Sequence[Asset] = ()
     media_decoder: Mapping[str, Any] | None = None
     media_fetcher: Mapping[str, Any] | None = None

@@ -57,10 +57,13 @@ def _check_vocabulary(card: ModelCard) -> None:
     used["needs"] = [role for option in card.needs for role in option]
     flags = map(str.strip, card.model_type.split("|") if card.model_type.strip() else ())
     used["model_type"] = [flag for flag in flags if not re.fullmatch("0x[0-9a-fA-F]+", flag)]
+    for name in *FILE_FIELDS, "prompt_formatter", "chat_template_file":
+        if isinstance(used[name], str):
+            raise InvalidInput(f"{name} must be an object, not text")
     for name, known in KNOWN_VALUES.items():
         for value in [used[name]] if isinstance(used[name], str) else used[name] or ():
             if value not in known:
-                raise InvalidInput(f"{name} has {value[:100]!r}; its values are {', '.join(known)}")
+                raise InvalidInput(f"{name} has {str(value)[:100]!r}; its values are {', '.join(known)}")
             if name in FILE_FIELDS and not isinstance(used[name][value], Asset):
                 raise InvalidInput(f"{name}.{value} must have a path and a checksum, and may have a size")
 
