@@ -56,6 +56,15 @@ async def test_vllms_weight_version_is_new_when_it_resumes_and_unknown_when_it_c
         await becomes(fleet, "ready", lambda worker: worker.weight_version is None)
 
 
+@pytest.mark.parametrize("kind", [Vllm, SGLang])
+async def test_the_pause_of_a_busy_engine_does_not_wait_for_the_next_probe(etcd, fleet, kind):
+    async with kind(dev_mode=True, running=3, shown=3).listening() as engine:
+        async with sidecar(etcd, engine.url, probe_interval=600, hang_timeout=2000):
+            await becomes(fleet, "ready")
+            engine.asleep = True
+            await becomes(fleet, "paused")
+
+
 async def test_an_idle_vllm_is_asked_little(etcd, fleet):
     async with Vllm(post_v1_load_lora_adapter=None).listening() as engine, sidecar(etcd, engine.url):
         await becomes(fleet, "ready")
@@ -313,6 +322,17 @@ async def test_other_servers_own_checks(etcd, fleet, route, well, unwell, state)
 
 def models_of(snapshot):
     return {each.model: each.id for each in snapshot.workers.values()}
+
+
+async def test_llama_swaps_models_are_workers_of_their_own_from_the_first(etcd, fleet):
+    def get_v1_models():
+        return {"data": [{"id": name, "owned_by": "llama-swap"} for name in engine.names]}
+
+    async with StandIn(get_v1_models=get_v1_models).listening() as engine, sidecar(etcd, engine.url):
+        first = models_of(await until(fleet, lambda s: s.workers and not s.excluded))
+        engine.names.insert(0, "qwen")
+        both = await until(fleet, lambda s: len(s.workers) == 2)
+        assert models_of(both).items() > first.items() and not any(each.aliases for each in both.workers.values())
 
 
 async def test_each_of_several_models_is_a_worker_and_the_url_covers_them_all(cluster, etcd, fleet):

@@ -112,7 +112,14 @@ class Monitor:
                 await self._fail(NotReady("failing", f"its answer made the probe raise {type(error).__name__}"))
             interval, unsure = self._spec.probe_interval, self.standing.state == "starting" or self.standing.suspect
             with anyio.move_on_after(min(interval, _WHILE_UNSURE) if unsure else interval):
-                await self._look.wait()
+                async with background() as tasks:
+                    if self.standing.state == "ready" and not unsure:
+                        tasks.start_soon(self._look_when_paused)
+                    await self._look.wait()
+
+    async def _look_when_paused(self) -> None:
+        await self._probe.until_paused()
+        self._look.set()
 
     async def _fail(self, verdict: NotReady) -> None:
         """An engine that still answers, has closed its port in order, or is in a long step may end its requests."""

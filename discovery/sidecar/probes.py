@@ -20,6 +20,7 @@ from .engines import detect
 from .engines.client import Client, NotReady, socket_address, unreachable
 from .engines.engine import Engine, Facts
 
+_BETWEEN_GLANCES = 0.25
 # By their `Server` headers. Others, such as gunicorn's default worker, may serve one connection at a time.
 _CONCURRENT_SERVERS = "uvicorn", "llama.cpp", "aiohttp", "hypercorn", "granian", "nginx", "envoy"
 
@@ -37,6 +38,10 @@ class Probe:
     async def in_flight(self, was_idle: bool) -> int | None:
         """As `Engine.in_flight`."""
         return None
+
+    async def until_paused(self) -> None:
+        """For the time between two probes. It may also return when something else is amiss."""
+        await anyio.sleep_forever()
 
     def forget(self) -> None:
         """The engine has gone, and the next one may be of another kind."""
@@ -109,6 +114,16 @@ class HttpProbe(Probe):
 
     async def in_flight(self, was_idle: bool) -> int | None:
         return await self._engine.in_flight(was_idle) if self._engine else None
+
+    async def until_paused(self) -> None:
+        while self._engine and self._engine.is_busy_and_can_pause:
+            await anyio.sleep(_BETWEEN_GLANCES)
+            try:
+                if self._engine and await self._engine.check():
+                    return
+            except NotReady:
+                return
+        await anyio.sleep_forever()
 
     def forget(self) -> None:
         self._engine, self._client.server = None, ""

@@ -72,6 +72,11 @@ class Engine(ABC):
         self._in_doubt, self._due = bool(asleep), not thorough
         return replace(self._facts, asleep=asleep)
 
+    @property
+    def is_busy_and_can_pause(self) -> bool:
+        """Then a pause costs requests for as long as it goes unseen, and `check` is run between the probes too."""
+        return False
+
     async def survey(self) -> Facts:
         """Its facts, with no check of its health."""
         self._facts = await self.describe()

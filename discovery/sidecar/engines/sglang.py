@@ -93,6 +93,10 @@ class SGLang(Engine):
         self._has_served = True
         return ""
 
+    @property
+    def is_busy_and_can_pause(self) -> bool:
+        return self._has_ready and any(each.requests for each in self._loads)
+
     async def describe(self) -> Facts:
         await self._ask_schedulers()
         await self.refresh_rows()
