@@ -6,8 +6,13 @@ from collections.abc import Iterator
 from rollbook.discovery.format.holds import holds_of
 from rollbook.discovery.format.records import Mark
 from rollbook.watchers import Changes, Exclusion, Group, Manifest, Snapshot, Worker
-from rollbook.watchers.fleet.entries import Capacity, Verdict, unapplied_taints
-from rollbook.watchers.outputs.snapshot_json import since
+from rollbook.watchers.fleet.entries import (
+    Capacity,
+    Verdict,
+    declaration,
+    since,
+    unapplied_taints,
+)
 
 from .output import age, listed, print_table, say
 
@@ -77,11 +82,6 @@ def overwritten(verdict: Verdict) -> str:
     """Said of operator's taints that Dynamo's routers don't see."""
     lost = unapplied_taints(verdict)
     return f" (Dynamo's routers don't see {listed(lost)})" if lost else ""
-
-
-def declaration(manifest: Manifest) -> str:
-    splits = (f"{split.percent:g}% to {' '.join(split.where)}" for split in manifest.splits)
-    return ", ".join((f"min_ready {manifest.min_ready}", *splits))
 
 
 def describe_changes(older: Snapshot, changes: Changes) -> Iterator[str]:

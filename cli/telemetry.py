@@ -1,4 +1,4 @@
-"""Exporting spans and metrics by the standard `OTEL_*` variables. With none set, nothing is even imported."""
+"""Exporting spans, metrics and logs by the standard `OTEL_*` variables. With none set, nothing is even imported."""
 
 import os
 import threading
@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from .output import warn
@@ -22,6 +23,8 @@ def exporting() -> Iterator[None]:
         shutdowns.append(_export_spans(exporter))
     if exporter := _exporter("METRICS", "metric_exporter", "OTLPMetricExporter"):
         shutdowns.append(_export_metrics(exporter))
+    if exporter := _exporter("LOGS", f"{_logs_mark()}log_exporter", "OTLPLogExporter"):
+        shutdowns.append(_export_logs(exporter))
     try:
         yield
     finally:
@@ -74,3 +77,19 @@ def _export_metrics(exporter: Any) -> Callable[[], object]:
     provider = MeterProvider([PeriodicExportingMetricReader(exporter)], _resource(), shutdown_on_exit=False)
     metrics.set_meter_provider(provider)
     return provider.shutdown
+
+
+def _export_logs(exporter: Any) -> Callable[[], object]:
+    api, sdk, export = (
+        import_module(name.format(_logs_mark()))
+        for name in ("opentelemetry.{}logs", "opentelemetry.sdk.{}logs", "opentelemetry.sdk.{}logs.export")
+    )
+    provider = sdk.LoggerProvider(resource=_resource(), shutdown_on_exit=False)
+    provider.add_log_record_processor(export.BatchLogRecordProcessor(exporter))
+    api.set_logger_provider(provider)
+    return provider.shutdown  # type: ignore[no-any-return]
+
+
+def _logs_mark() -> str:
+    """Before OpenTelemetry 1.46, the names of the modules for logs start with an underscore."""
+    return "" if find_spec("opentelemetry.logs") else "_"

@@ -10,12 +10,12 @@ from typer import Argument, Option
 from rollbook.watchers import Manifest
 from rollbook.watchers.control import manifests
 from rollbook.watchers.control.manifests import Difference
+from rollbook.watchers.fleet.entries import declaration
 
 from ..acting import DryRunOption
 from ..options import EtcdOption, JsonOption, connected
 from ..output import print_json, say
 from ..runner import command
-from ..tables import declaration
 
 
 @command()

@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Argument
 
 from rollbook.watchers import Snapshot, Worker
-from rollbook.watchers.fleet.entries import Capacity, Verdict, as_worker, group_of, state_of
+from rollbook.watchers.fleet.entries import Capacity, Verdict, as_worker, group_of, since, state_of
 from rollbook.watchers.fleet.lookup import bad_records, find_all, scope_of
-from rollbook.watchers.outputs.snapshot_json import explanation_document, since
+from rollbook.watchers.outputs.snapshot_json import explanation_document
 
 from ..options import WORKER_HELP, EtcdOption, JsonOption, RelayOption, watched
 from ..output import age, print_json, print_table, say

@@ -68,7 +68,8 @@ def upkeep_due(mark: Mark | None) -> float:
 
 def intent(mark: Mark | None) -> Mark:
     """What operators have asked for, without the bookkeeping."""
-    return replace(mark or UNMARKED, own_taints=frozenset(), instance="", lease="", gone_since=0, absorbed="")
+    mark = mark or UNMARKED
+    return replace(mark, own_taints=frozenset(), edited_by="", instance="", lease="", gone_since=0, absorbed="")
 
 
 def is_blank(mark: Mark | None) -> bool:

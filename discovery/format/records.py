@@ -1,5 +1,6 @@
 """The four stored records. Instances and cards are Dynamo's; lifecycles and marks are ours."""
 
+import signal
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,7 +10,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from ..errors import InvalidInput
-from .cards import U32, U64
+from .cards import U32, U64, Role
 from .frozen import NOTHING, freeze
 from .keys import split_name
 from .membership import Membership
@@ -22,6 +23,25 @@ State = Literal["starting", "ready", "unhealthy", "paused", "draining", "gone"]
 Time = Annotated[float, Meta(ge=0, le=1e11)]
 MIN_WEIGHT, MAX_WEIGHT = 0.001, 1000
 Weight = Annotated[float, Meta(ge=MIN_WEIGHT, le=MAX_WEIGHT)]
+
+
+class LastWords(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """How a launched engine last ended unasked. They hold nothing of its command or its output."""
+
+    exit_status: Annotated[int, Meta(ge=0, le=255)] = 0
+    """As a shell gives it: above 128 for a signal."""
+    time: Time = 0
+    crashes: U32 = 1
+    """In a row, each within an hour of the one before."""
+    model: str = ""
+    """Empty if the engine never told it."""
+    role: Role = "aggregated"
+    url: str = ""
+
+    def __str__(self) -> str:
+        named = next((f" ({each.name})" for each in signal.Signals if each == self.exit_status - 128), "")
+        again = f", {self.crashes:,} times in a row" * (self.crashes > 1)
+        return f"its engine crashed with exit status {self.exit_status}{named}{again}"
 
 
 class Lifecycle(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -54,6 +74,12 @@ class Lifecycle(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
     """It has left service unplanned, and yet its engine may still finish the requests that it has."""
     caveats: tuple[str, ...] = ()
     """What its sidecar can't see on this engine."""
+    last_words: LastWords | None = None
+
+    @property
+    def left_behind(self) -> LastWords | None:
+        """The last words, if the record is nothing more: no process stands behind one with no incarnation."""
+        return None if self.incarnation else self.last_words
 
     def __post_init__(self) -> None:
         if self.labels is not NOTHING or self.topology is not NOTHING:
@@ -87,6 +113,8 @@ class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     taints: frozenset[str] = frozenset()
     weight: Weight | None = None
     """In place of the worker's own."""
+    edited_by: str = ""
+    """Who last changed the taints or the weight. A hold names its own."""
     own_taints: frozenset[str] = frozenset()
     """For a Dynamo worker: those of `taints` that it had by itself, and keeps when they are lifted."""
     instance: str = ""

@@ -91,7 +91,8 @@ async def _commit(link: Link, held: WorkerKeys, plan: "_Plan") -> bool:
 
 def _owner(held: WorkerKeys) -> pb.KeyValue | None:
     stored = held.stored
-    return stored.get(held.lifecycle_key) or stored.get(held.card_key) or stored.get(held.instance_key)
+    lifecycle = None if held.left_behind else stored.get(held.lifecycle_key)
+    return lifecycle or stored.get(held.card_key) or stored.get(held.instance_key)
 
 
 class _Plan:

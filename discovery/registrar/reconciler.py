@@ -14,6 +14,7 @@ from ..errors import AccessDenied, EtcdError, InvalidInput, LeaseNotFound, NoSpa
 from ..etcd import Etcd, Link
 from ..etcd.leases import Lease, LeaseRenewer
 from ..format.records import Mark, is_cordoned, is_dynamo
+from .crash_memory import CrashMemory
 from .desired import Desired, is_headless, takes_traffic
 from .mark_memory import MarkMemory
 from .ownership import Ownership
@@ -77,6 +78,7 @@ class Reconciler:
         self._noticed: set[int | None] = {None}
         self._pending = asyncio.Event()
         self._pending.set()
+        self.crashes = CrashMemory(self.worker_keys, self._pending.set)
 
     def want(self, desired: Desired) -> int:
         self.desired = desired
@@ -132,6 +134,8 @@ class Reconciler:
         self._renewer.drop(lease)
 
         async def leave(link: Link) -> None:
+            with suppress(EtcdError):
+                await self.crashes.leave(link, lease.id)
             with suppress(EtcdError):  # The revoke removes the keys too, and works on a full etcd.
                 await self.worker_keys.remove(link, lease.id)
             await link.revoke(lease.id)
@@ -155,6 +159,7 @@ class Reconciler:
             if outdated:
                 await self.worker_keys.read(link)
                 await self._memory.catch_up(link)
+                self.crashes.catch_up()
                 await self._contest(link)
             if self._lease is None:
                 self._lease = await self._renewer.grant(link, self._ttl, self._lose)
@@ -162,13 +167,14 @@ class Reconciler:
             lease, desired = self._lease, self.desired
             claim = self._ownership.claim(lease.id)
             notes = self._memory.notes(claim, self._ownership.seniority if desired.lifecycle.group else 0)
-            records = self._shown(desired).records(keyspace(self._etcd), self._memory.mark, notes)
+            records = self.crashes.shown(self._shown(desired)).records(keyspace(self._etcd), self._memory.mark, notes)
             try:
                 if await self._writer.write(link, records, lease.id, for_dynamo=is_dynamo(desired.lifecycle.url)):
                     self._accepted = desired
                     self.count_stands &= is_cordoned(self._memory.mark)
                     self._ownership.stored(claim)
                     self._memory.acknowledged = self._memory.revision
+                    await self.crashes.stored(link, desired)
                     return
             except LeaseNotFound:
                 self._lose(lease)

@@ -10,7 +10,7 @@ from ..etcd import etcd_pb2 as pb
 from ..etcd.ops import Span
 from ..format.keys import Keyspace
 from ..format.notes import KeptMark, kept_mark
-from ..format.records import Lifecycle, Mark, read_lifecycle, read_mark
+from ..format.records import LastWords, Lifecycle, Mark, read_lifecycle, read_mark
 
 T = TypeVar("T")
 
@@ -73,7 +73,14 @@ class WorkerKeys:
 
     @property
     def lifecycle(self) -> Lifecycle | None:
-        return self._valid(self.lifecycle_key, read_lifecycle)
+        found = self._valid(self.lifecycle_key, read_lifecycle)
+        return None if found and found.left_behind else found
+
+    @property
+    def left_behind(self) -> LastWords | None:
+        """What the lifecycle's key holds in place of a worker that crashed."""
+        found = self._valid(self.lifecycle_key, read_lifecycle)
+        return found.left_behind if found else None
 
     @property
     def mark(self) -> Mark | None:

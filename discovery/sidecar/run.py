@@ -136,6 +136,9 @@ class _Sidecar:
             self._monitor.observe("launched", "the engine has been launched")
             await self._until_stopped(child)
             self.status = await child.stop(self._spec.stop_timeout)
+            if self.status and not (self._stops.value or self._monitor.restart_wanted.value):
+                for me in self._listings.registrations:
+                    me._note_crash(self.status)
             self._monitor.observe("exited", f"the engine exited with status {self.status}")
 
     async def _until_stopped(self, child: Child | None) -> None:

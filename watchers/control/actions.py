@@ -8,18 +8,20 @@ from msgspec.structs import replace
 
 from rollbook.discovery._support.telemetry import tracer
 from rollbook.discovery.errors import InvalidInput
-from rollbook.discovery.etcd import Etcd
+from rollbook.discovery.etcd import Etcd, Link, ops
+from rollbook.discovery.etcd.ops import Span
 from rollbook.discovery.format.holds import UNMARKED, holds_of, is_blank, without_holds
 from rollbook.discovery.format.records import Hold, Mark, checked_weight
 from rollbook.discovery.format.taints import checked_taints
 from rollbook.discovery.registrar import marks
+from rollbook.discovery.registrar.worker_keys import keyspace
 
-from ..fleet.entries import as_worker, is_foreign, is_only_a_mark
+from ..fleet.entries import as_worker, is_foreign, is_only_a_mark, namespace_of
 from ..fleet.selector import ANY, Selector
 from ..fleet.snapshot import Snapshot
 from .budgets import describe_holds
 from .frontends import someone_keeps_marks
-from .holding import hold_out, placing
+from .holding import hold_out, placing, whoami
 from .target import ActionResult, Choice, Target, for_each, list_scope, require
 
 _UNKEPT = (
@@ -34,6 +36,7 @@ async def taint(
     add: Iterable[str] = (),
     remove: Iterable[str] = (),
     set: Iterable[str] | None = None,
+    by: str | None = None,
     scope: str | None = None,
     where: Selector = ANY,
     dry_run: bool = False,
@@ -55,7 +58,7 @@ async def taint(
                 raise InvalidInput(f"{min(stuck)!r} is the worker's own taint; only the worker can remove it")
         return choice
 
-    return await _edit_each(etcd, "taint", edit, target, dry_run, choose)
+    return await _edit_each(etcd, "taint", _signed(edit, by), target, dry_run, choose)
 
 
 async def set_weight(
@@ -63,6 +66,7 @@ async def set_weight(
     worker: str | None = None,
     *,
     weight: float | None,
+    by: str | None = None,
     scope: str | None = None,
     where: Selector = ANY,
     dry_run: bool = False,
@@ -70,7 +74,8 @@ async def set_weight(
     """Override the weight that the worker registered with. None gives it its own again."""
     value, target = None if weight is None else checked_weight(weight), Target(worker, scope, where)
     choose = partial(target.choose, with_departed=value is None)
-    return await _edit_each(etcd, "set_weight", lambda mark: replace(mark, weight=value), target, dry_run, choose)
+    edit = _signed(lambda mark: replace(mark, weight=value), by)
+    return await _edit_each(etcd, "set_weight", edit, target, dry_run, choose)
 
 
 async def cordon(
@@ -166,6 +171,26 @@ async def prune_marks(
 
     due = [name for name, each in verdicts.items() if is_only_a_mark(each) or (each.mark and each.mark.gone_since)]
     return await for_each(due, prune)
+
+
+async def clear_last_words(etcd: Etcd, scope: str = "", model: str = "") -> list[tuple[str, str]]:
+    """Remove what crashed workers have left behind, and give the namespace and name of each model that had any."""
+    listed, keys, cleared = await list_scope(etcd, scope), keyspace(etcd), list[tuple[str, str]]()
+
+    async def remove(link: Link, key: bytes) -> None:
+        await link.txn([ops.delete(Span(key))], [ops.none_newer(Span(key), listed.revision)])
+
+    for each in listed.excluded.values():
+        if each.last_words and model in ("", each.last_words.model):
+            await etcd.attempt(partial(remove, key=keys.key("lifecycle", each.name)))
+            cleared.append((namespace_of(each.name), each.last_words.model))
+    return sorted({each for each in cleared if each[1]})
+
+
+def _signed(edit: marks.Edit, by: str | None) -> marks.Edit:
+    require(str | None, "text", by=by)
+    who = (by or whoami()).encode(errors="replace").decode()
+    return lambda mark: mark if (edited := edit(mark)) == mark else replace(edited, edited_by=who)
 
 
 async def _edit_each(

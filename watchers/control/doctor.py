@@ -274,7 +274,7 @@ def _examine(verdict: Worker | Exclusion) -> Finding | None:
         return Finding("error", "invalid", f"{name}: {verdict.reason}", advice)
     if verdict.state == "incomplete":
         return Finding("warning", "orphaned", f"{name}: {verdict.reason}", "if this lasts, restart the worker")
-    if is_only_a_mark(verdict):
+    if is_only_a_mark(verdict) and not verdict.last_words:
         return Finding(
             "warning",
             "orphaned",

@@ -8,9 +8,10 @@ from msgspec import Struct
 from rollbook.discovery._support.pydantic_field import PydanticField
 from rollbook.discovery.format.cards import ModelCard, Role, RuntimeConfig
 from rollbook.discovery.format.frozen import NOTHING
+from rollbook.discovery.format.keys import scopes_of
 from rollbook.discovery.format.manifests import Split
 from rollbook.discovery.format.membership import Membership, group_name
-from rollbook.discovery.format.records import Lifecycle, Mark
+from rollbook.discovery.format.records import LastWords, Lifecycle, Mark
 from rollbook.discovery.format.stored_card import StoredCard
 
 ExclusionState = Literal[
@@ -128,6 +129,8 @@ class Exclusion(Struct, PydanticField, frozen=True, gc=False):
     """For a bad record, the worker that it belongs to."""
     exposed: bool = False
     """It is cordoned, but has an instance record, by which Dynamo's frontends still route to it."""
+    last_words: LastWords | None = None
+    """What a worker that crashed has left behind. While it has a lifecycle, they are there."""
 
     @classmethod
     def _document_type(cls) -> Any:
@@ -234,6 +237,45 @@ def duty(worker: Worker) -> tuple[str, str, str]:
     return worker.namespace, worker.model, worker.role
 
 
+def duty_of(verdict: Verdict) -> tuple[str, str, str] | None:
+    """By its card, or else by its last words."""
+    if worker := as_worker(verdict):
+        return duty(worker)
+    words = last_words_of(verdict)
+    return (namespace_of(verdict.name), words.model, words.role) if words and words.model else None
+
+
+def namespace_of(name: str) -> str:
+    """Of a worker, or of a bad record's key. Empty if that names none."""
+    return next((scope[0] for scope in scopes_of(name) if scope), "")
+
+
+def last_words_of(verdict: Verdict) -> LastWords | None:
+    if verdict.lifecycle:
+        return verdict.lifecycle.last_words
+    return verdict.last_words if isinstance(verdict, Exclusion) else None
+
+
+def address_of(verdict: Verdict) -> str:
+    """For people: its URL, or the one that it had when it crashed."""
+    return verdict.url or (words.url if (words := last_words_of(verdict)) else "")
+
+
+def since(verdict: Verdict) -> float | None:
+    """When the worker entered its state, if its records tell."""
+    if isinstance(verdict, Exclusion):
+        if verdict.state == "cordoned" and verdict.mark:
+            return verdict.mark.since or None
+        if verdict.last_words:
+            return verdict.last_words.time
+    return (verdict.lifecycle and verdict.lifecycle.since) or None
+
+
+def declaration(manifest: Manifest) -> str:
+    splits = (f"{split.percent:g}% to {' '.join(split.where)}" for split in manifest.splits)
+    return ", ".join((f"min_ready {manifest.min_ready}", *splits))
+
+
 def unit_of(verdict: Verdict) -> str:
     return group_name_of(verdict) or verdict.name
 
@@ -274,5 +316,5 @@ def is_foreign(verdict: Verdict | None) -> bool:
 
 
 def is_only_a_mark(entry: Entry | None) -> bool:
-    """The worker has gone, and left an operator's mark behind."""
+    """The worker has gone, and left only an operator's mark or its last words behind."""
     return isinstance(entry, Exclusion) and entry.state == "gone" and entry.lifecycle is None

@@ -2,14 +2,57 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
+from urllib.parse import urlsplit
 
 from rollbook.discovery.errors import InvalidInput, UnknownWorker
 from rollbook.discovery.format.keys import format_scope, parse_scope
 
-from .entries import Exclusion, Verdict
+from .entries import Exclusion, Verdict, address_of
 from .snapshot import Snapshot
 
 _MOST_NAMED = 5
+_PORTS = {"http": 80, "https": 443}
+_OWN_HOST = "127.0.0.1", "0.0.0.0"
+
+
+class WorkerPattern:
+    """A worker as a person names it: by its name, its id or the start of a long one, or any spelling of its URL."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text.strip()
+        self._tail = "/" + self._text.lower()
+        self._scheme, self._place = _spelled_out(self._text)
+        is_hex = re.fullmatch("/[0-9a-f]{4,}", self._tail)
+        self._long_id = is_hex and re.compile(f"[^/]*(?={self._tail})/[0-9a-f]{{12,}}")
+
+    def fits(self, name: str, url: str) -> bool:
+        return name == self._text or self.is_id_of(name) or self.is_url(url) or self.starts_id_of(name)
+
+    def is_id_of(self, name: str) -> bool:
+        return name.endswith(self._tail) and name.count("/") == 1
+
+    def starts_id_of(self, name: str) -> bool:
+        return bool(self._long_id and self._long_id.fullmatch(name))
+
+    def is_url(self, url: str) -> bool:
+        scheme, place = _spelled_out(url)
+        if not (url and self._place and self._scheme in ("", scheme)):
+            return False
+        return place == self._place or f"{self._place}:{_PORTS.get(scheme)}" == place
+
+
+@lru_cache(maxsize=1 << 15)
+def _spelled_out(url: str) -> tuple[str, str]:
+    """The scheme, and the rest without what makes no difference to `register`."""
+    with suppress(ValueError):
+        parts = urlsplit(url if "://" in url else f"//{url}")
+        if parts.scheme != "nats" and parts.hostname and not re.search("[@?#]", url):
+            host, port = parts.hostname.rstrip("."), parts.port or _PORTS.get(parts.scheme)
+            path = parts.path.rstrip("/").removesuffix("/v1")
+            return parts.scheme, f"{'localhost' if host in _OWN_HOST else host}{f':{port}' * bool(port)}{path}"
+    scheme, _, rest = url.rpartition("://")
+    return scheme, rest
 
 
 def find(snapshot: Snapshot, text: str) -> Verdict:
@@ -24,22 +67,14 @@ def find_all(snapshot: Snapshot, text: str) -> list[Verdict]:
     """As `find`, but a URL stands for every worker there: an engine with several models has one for each."""
     if verdict := snapshot.get(text):
         return [verdict]
-    text = text.strip()
-    tail, url = "/" + text.lower(), text.rstrip("/")
-    found = [
-        verdict
-        for verdict in snapshot.verdicts()
-        if (verdict.name.endswith(tail) and verdict.name.count("/") == 1)
-        or (url and url in (verdict.url, verdict.url.partition("://")[2]))
-    ]
-    if not found and re.fullmatch("/[0-9a-f]{4,}", tail):
-        long_id = re.compile(f"[^/]*(?={tail})/[0-9a-f]{{12,}}")
-        found = [verdict for verdict in snapshot.verdicts() if long_id.fullmatch(verdict.name)]
+    text, meant = text.strip(), WorkerPattern(text)
+    found = [each for each in snapshot.verdicts() if meant.is_id_of(each.name) or meant.is_url(each.url)]
+    found = found or [each for each in snapshot.verdicts() if meant.fits(each.name, address_of(each))]
     # A Dynamo worker's helper endpoints share its id.
     found = [each for each in found if not (isinstance(each, Exclusion) and each.state == "helper")] or found
     if not found:
         raise UnknownWorker(f"no worker has the name, id or URL {text!r}")
-    if len(found) > 1 and not all(url in (each.url, each.url.partition("://")[2]) for each in found):
+    if len(found) > 1 and not all(meant.is_url(address_of(each)) for each in found):
         raise _ambiguous(text, found)
     return sorted(found, key=lambda verdict: verdict.name)
 

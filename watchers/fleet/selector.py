@@ -11,7 +11,7 @@ from rollbook.discovery.format.cards import Role
 from rollbook.discovery.format.frozen import FrozenDict
 from rollbook.discovery.format.taints import RESERVED_PREFIX, topology_taints
 
-from .entries import Verdict, Worker, as_worker
+from .entries import Verdict, Worker, as_worker, duty_of
 
 MAX_TERMS = 256
 
@@ -140,6 +140,15 @@ class Selector:
         ):
             return False
         return True if len(known) + len(self.labels) == len(self.required) else None
+
+    def shows(self, verdict: Verdict) -> bool:
+        """Whether a narrowed view holds it. Of one with no card, last words tell only the model and the role."""
+        if worker := as_worker(verdict):
+            return self.matches(worker)
+        if not self.narrows:
+            return True
+        duty = duty_of(verdict)
+        return bool(duty and not self.forbidden and {("model", duty[1]), ("role", duty[2])}.issuperset(self.required))
 
     def objection(self, worker: Worker) -> Facet | None:
         """The first condition that the worker fails."""

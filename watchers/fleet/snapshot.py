@@ -163,6 +163,9 @@ class Snapshot(Struct, PydanticField, frozen=True, eq=False):
         """Whether none of the model's workers can be missing only because the view is narrow."""
         return len(self._journal.scope) < 2 and self._journal.where.spares(model)
 
+    def _shows_all_of(self, namespace: str, model: str) -> bool:
+        return self._has_all_of(model) and self._journal.scope in ((), (namespace,))
+
     def verdicts(self) -> Iterator[Verdict]:
         yield from self.workers._trie.values()
         yield from self.excluded._trie.values()

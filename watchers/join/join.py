@@ -187,7 +187,9 @@ def _set_side_record(records: Records, kind: str, suffix: str | None, value: byt
         elif records.adapters:
             records.adapters.pop(suffix, None)
     elif kind == "lifecycle":
-        records.lifecycle = None if value is None else read_lifecycle(value)
+        lifecycle = None if value is None else read_lifecycle(value)
+        records.last_words = lifecycle.left_behind if lifecycle else None
+        records.lifecycle = None if records.last_words else lifecycle
         records.kept = kept_mark(value or b"")
         if records.lifecycle and records.lifecycle.group:
             records.seniority = read_notes(value or b"").seniority

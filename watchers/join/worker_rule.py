@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from rollbook.discovery.format.notes import KeptMark, adapter_digest, effective_mark
-from rollbook.discovery.format.records import Lifecycle, Mark, is_cordoned
+from rollbook.discovery.format.records import LastWords, Lifecycle, Mark, is_cordoned
 from rollbook.discovery.format.stored_card import StoredCard
 
 from ..fleet.entries import Exclusion, ExclusionState, Verdict, Worker
@@ -28,6 +28,8 @@ class Records(Struct, gc=False):
     url: str | Parked | Invalid | None = None
     card: StoredCard | Invalid | None = None
     lifecycle: Lifecycle | None = None
+    last_words: LastWords | None = None
+    """What the lifecycle's key holds in place of one."""
     mark: Mark | None = None
     kept: KeptMark | None = None
     seniority: int = 0
@@ -70,7 +72,8 @@ def judge(records: Records) -> Verdict | None:
     exposed = is_cordoned(mark) and lifecycle is None and isinstance(url, str)
     state, reason = objection
     reason = f"{reason}; but its instance is back, so Dynamo's frontends still route to it" if exposed else reason
-    return Exclusion(name, state, reason, address, worker, lifecycle, mark, exposed=exposed)
+    words = None if records.has_worker else records.last_words
+    return Exclusion(name, state, reason, address, worker, lifecycle, mark, exposed=exposed, last_words=words)
 
 
 def _objection(records: Records, mark: Mark | None) -> tuple[ExclusionState, str] | None:
@@ -81,6 +84,8 @@ def _objection(records: Records, mark: Mark | None) -> tuple[ExclusionState, str
         return "invalid", url.reason
     if lifecycle and lifecycle.state != "ready":
         return lifecycle.state, lifecycle.reason or f"the worker says that it is {lifecycle.state}"
+    if records.last_words and not records.has_worker:
+        return "gone", str(records.last_words)
     if mark and not records.has_worker:
         return "gone", "only an operator's mark is left; it applies again if the worker returns"
     if mark and mark.cordoned:

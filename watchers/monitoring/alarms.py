@@ -10,7 +10,6 @@ from rollbook.discovery.registrar.desired import takes_traffic
 
 from ..fleet.entries import Exclusion, Verdict, Worker, duty, is_only_a_mark
 from ..fleet.snapshot import Snapshot
-from ..sources.publisher import Publisher
 from ..watching import Watch
 
 
@@ -18,6 +17,8 @@ class Alarm(NamedTuple):
     kind: str
     subject: str
     message: str
+    about: str
+    """The name of the entry whose change raised it."""
 
 
 class Alarms:
@@ -36,27 +37,27 @@ class Alarms:
         for name, entry in changes.entries().items():
             if (was := older.get(name)) and not is_only_a_mark(was) and (entry is None or is_only_a_mark(entry)):
                 if name in lost:
-                    alarms.append(Alarm("worker_lost", name, "its lease ended, and it never signed off"))
+                    alarms.append(Alarm("worker_lost", name, "its lease ended, and it never signed off", name))
                 # Under a selector, it may only have stopped matching.
                 elif (relisted or was.unconfirmed) and _had_instance(was) and not self._narrowed:
-                    alarms.append(Alarm("worker_lost", name, "it left during an outage"))
+                    alarms.append(Alarm("worker_lost", name, "it left during an outage", name))
         for name, exclusion in changes.excluded.items():
             if exclusion and _engine_failed(older.get(name), exclusion):
-                alarms.append(Alarm("engine_unhealthy", name, exclusion.reason))
+                alarms.append(Alarm("engine_unhealthy", name, exclusion.reason, name))
         for name, group in changes.groups.items():
             if group and not group.ready and name in older.groups and older.groups[name].ready:
-                alarms.append(Alarm("group_broken", name, group.lacks))
+                alarms.append(Alarm("group_broken", name, group.lacks, name))
         for name, manifest in changes.manifests.items():
             if manifest and manifest.unconfirmed:
-                alarms.append(Alarm("manifest_lost", name, "etcd has lost it; run `rollbook apply` again"))
-        left = [duty(older.workers[name]) for name in (*changes.removed, *changes.updated)]
+                alarms.append(Alarm("manifest_lost", name, "etcd has lost it; run `rollbook apply` again", name))
+        left = {name: duty(older.workers[name]) for name in (*changes.removed, *changes.updated)}
         self._serving.update(map(duty, (*changes.added.values(), *changes.updated.values())))
-        self._serving.subtract(left)
-        for each in dict.fromkeys(left):
+        self._serving.subtract(left.values())
+        for each, name in {each: name for name, each in left.items()}.items():
             if not self._serving[each]:
                 del self._serving[each]
                 namespace, model, role = each
-                alarms.append(Alarm("role_lost", model, f"its last {role} worker in {namespace} has left"))
+                alarms.append(Alarm("role_lost", model, f"its last {role} worker in {namespace} has left", name))
         return alarms
 
 
@@ -76,19 +77,18 @@ def _had_instance(verdict: Verdict | None) -> bool:
 @contextmanager
 def alarms(fleet: Watch) -> Iterator[None]:
     """Report the fleet's alarms for the block. With a selector, they speak of the matching workers alone."""
-    with reporting_alarms(fleet._view, fleet.where.narrows):
-        yield
-
-
-@contextmanager
-def reporting_alarms(view: Publisher, narrowed: bool = False) -> Iterator[None]:
-    tracker = Alarms(view.current, narrowed)
+    view = fleet._view
+    tracker = Alarms(view.current, fleet.where.narrows)
 
     def report(snapshot: Snapshot) -> None:
         for alarm in tracker.advance(snapshot, view.upstream.lost):
-            log.warning("alarm %s: %r: %r", *alarm)
-            with tracer.start_as_current_span("rollbook.alarm") as span:
-                span.add_event(f"rollbook.{alarm.kind}", {"subject": alarm.subject, "message": alarm.message})
+            report_alarm(alarm)
 
     with view.listening(report):
         yield
+
+
+def report_alarm(alarm: Alarm) -> None:
+    log.warning("alarm %s: %r: %r", alarm.kind, alarm.subject, alarm.message)
+    with tracer.start_as_current_span("rollbook.alarm") as span:
+        span.add_event(f"rollbook.{alarm.kind}", {"subject": alarm.subject, "message": alarm.message})

@@ -14,8 +14,11 @@ from ..fleet.entries import (
     Manifest,
     Verdict,
     Worker,
+    address_of,
     as_worker,
     group_of,
+    last_words_of,
+    since,
     state_of,
     worker_fields,
 )
@@ -45,7 +48,11 @@ def entry_document(entry: Entry, with_config: bool = True) -> Document:
     if isinstance(entry, Group):
         return msgspec.structs.asdict(entry) | {"ready": entry.ready}
     worker = as_worker(entry)
-    document: Document = worker_fields(worker) if worker else {"name": entry.name, "url": entry.url}
+    document: Document = worker_fields(worker) if worker else {"name": entry.name, "url": address_of(entry)}
+    if words := last_words_of(entry):
+        document["last_words"] = msgspec.structs.asdict(words) | {"message": str(words)}
+        if words.model and not worker:
+            document |= {"model": words.model, "role": words.role}
     if worker and with_config:
         config = document["runtime_config"] = msgspec.structs.asdict(worker.runtime_config)
         config["taints"] = sorted(config["taints"])
@@ -93,10 +100,3 @@ def _standing(verdict: Verdict) -> Document:
 
 def _hold(hold: Hold) -> Document:
     return {"by": hold.by, "since": hold.since, "reason": hold.reason, "until": hold.until or None}
-
-
-def since(verdict: Verdict) -> float | None:
-    """When the worker entered its state, if that is known."""
-    if isinstance(verdict, Exclusion) and verdict.state == "cordoned" and verdict.mark:
-        return verdict.mark.since or None
-    return (verdict.lifecycle and verdict.lifecycle.since) or None

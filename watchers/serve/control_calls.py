@@ -8,6 +8,7 @@ import anyio
 
 from rollbook.discovery._support.tasks import task_group
 from rollbook.discovery.errors import InvalidInput
+from rollbook.discovery.format.keys import parse_scope
 from rollbook.discovery.frontends.drain_rule import Draining
 
 from ..control import actions
@@ -30,11 +31,24 @@ class ControlCalls:
             raise InvalidInput("edit must be ADD, REMOVE or SET")
         arguments = _target(request.target)
         arguments[_EDITS[request.edit]] = request.taints
-        await _report(await actions.taint(self._hub.etcd, **arguments), context)
+        await _report(await actions.taint(self._hub.etcd, by=caller(context), **arguments), context)
 
     async def set_weight(self, request: pb.WeightRequest, context: Context) -> None:
         weight = request.weight if request.HasField("weight") else None
-        await _report(await actions.set_weight(self._hub.etcd, weight=weight, **_target(request.target)), context)
+        results = await actions.set_weight(self._hub.etcd, weight=weight, by=caller(context), **_target(request.target))
+        await _report(results, context)
+
+    async def prune_models(self, request: pb.PruneRequest, context: Context) -> None:
+        hub, scope = self._hub, parse_scope(request.scope)
+        if len(scope) > 1:
+            raise InvalidInput("a model belongs to a namespace, so the scope can be no narrower")
+        cleared = await actions.clear_last_words(hub.etcd, request.scope, request.model)
+        await hub.mirror.prove_current(0)
+        forgotten = hub.history.forget(
+            lambda namespace, name: scope in ((), (namespace,)) and request.model in ("", name)
+        )
+        for namespace, name in sorted({*cleared, *forgotten}):
+            await context.write(pb.Models(models=[pb.Model(namespace=namespace, name=name)]).SerializeToString())
 
     async def cordon(self, request: pb.CordonRequest, context: Context) -> None:
         await _report(await actions.cordon(self._hub.etcd, **_cordon(request, context)), context)

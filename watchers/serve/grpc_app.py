@@ -1,6 +1,7 @@
 """The gRPC server: its methods, who may call them, and how errors become status codes."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import grpc
@@ -19,6 +20,7 @@ from ..wire import discovery_pb2 as pb
 from .access import Access, bearer_token
 from .admission import Busy, Port
 from .control_calls import ControlCalls
+from .event_calls import send_events
 from .hub import Hub
 from .read_calls import Context, ReadCalls, caller
 
@@ -84,6 +86,7 @@ class GrpcApp:
             "Announce": reads.announce,
             "Explain": reads.explain,
             "ListModels": reads.list_models,
+            "Events": partial(send_events, hub),
         }
         changing: dict[str, Method] = {
             "Taint": changes.taint,
@@ -91,6 +94,7 @@ class GrpcApp:
             "Cordon": changes.cordon,
             "Uncordon": changes.uncordon,
             "Drain": changes.drain,
+            "PruneModels": changes.prune_models,
         }
         handlers = {
             name: self._handler(name, method, name in changing) for name, method in (reading | changing).items()

@@ -16,7 +16,7 @@ from rollbook.discovery.format.keys import parse_scope
 
 from ..control.upkeep import Upkeep
 from ..fleet.selector import ANY, Selector
-from ..monitoring.alarms import reporting_alarms
+from ..monitoring.history import History, keeping_history
 from ..sources.direct import EtcdSource
 from ..sources.mirror import Mirror
 from ..sources.narrowed import narrowed
@@ -58,6 +58,7 @@ class Hub:
         self.pollers = Pollers(self.clients, settings.timing)
         self._settings, self._services = settings, services
         self._etcd: Etcd | None = None
+        self._history: History | None = None
 
     async def run(self) -> None:
         """Waits for etcd for as long as it takes. Only refused credentials end it."""
@@ -68,7 +69,7 @@ class Hub:
                 async with self.clients.announced(self._etcd, mirror.roll_call, upkeep.may_write):
                     if await self.clients.flush():
                         await mirror.prove_current(0)
-                    with reporting_alarms(mirror.view):
+                    with keeping_history(mirror.view) as self._history:
                         self.synced.set(mirror)
                         await upkeep.run()
 
@@ -83,6 +84,12 @@ class Hub:
         if self._etcd is None or self.synced.value is None:
             raise self._not_synced()
         return self._etcd
+
+    @property
+    def history(self) -> History:
+        if self._history is None:
+            raise self._not_synced()
+        return self._history
 
     @asynccontextmanager
     async def feed(self, scope: str = "", where: Selector = ANY) -> AsyncIterator[Feed]:

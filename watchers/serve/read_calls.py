@@ -16,8 +16,9 @@ from rollbook.discovery.format.keys import format_scope
 
 from ..fleet.entries import group_of
 from ..fleet.lookup import bad_records, find
+from ..fleet.model_reports import ModelReport
 from ..fleet.snapshot import Snapshot
-from ..routing import Model, models
+from ..monitoring.history import History
 from ..sources.publisher import Publisher
 from ..wire import discovery_pb2 as pb
 from ..wire.messages import exclusion_message, group_message, read_report, read_selector, status_message
@@ -119,17 +120,18 @@ class ReadCalls:
 
     async def list_models(self, request: pb.FleetRequest, context: Context) -> None:
         async with self._hub.feed(request.scope, read_selector(request.selector)) as feed:
-            snapshot, parts = await feed.encoder.render(_models_in_parts)
+            history = self._hub.history
+            snapshot, parts = await feed.encoder.render(_models_in_parts, history, history.edition)
         for part in parts:
             reply = pb.Models(revision=snapshot.revision, status=status_message(snapshot.status), models=part)
             await context.write(reply.SerializeToString())
 
 
-def _models_in_parts(snapshot: Snapshot) -> list[list[pb.Model]]:
-    return list(_in_parts(models(snapshot)))
+def _models_in_parts(snapshot: Snapshot, history: History, _: object) -> list[list[pb.Model]]:
+    return list(_in_parts(history.models(snapshot)))
 
 
-def _in_parts(found: list[Model]) -> Iterator[list[pb.Model]]:
+def _in_parts(found: list[ModelReport]) -> Iterator[list[pb.Model]]:
     part: list[pb.Model] = []
     size = 0
     for model in found:

@@ -9,7 +9,7 @@ import anyio
 from rollbook.discovery._support.services import Services
 from rollbook.discovery.format.keys import MANIFESTS, Scope, manifest_name, scopes_of
 
-from ..fleet.entries import Entry, Verdict, as_worker, group_name_of
+from ..fleet.entries import Entry, Verdict, as_worker, duty_of, group_name_of
 from ..fleet.index import matching
 from ..fleet.selector import Facet, Selector, facets
 from ..fleet.snapshot import Snapshot
@@ -82,6 +82,8 @@ def _concerns(verdict: Verdict | None) -> Iterator[Concern]:
         yield from zip(scopes_of(verdict.name))
         if worker := as_worker(verdict):
             yield from facets(worker)
+        elif duty := duty_of(verdict):
+            yield from (("model", duty[1]), ("role", duty[2]))
 
 
 class Narrowed:
@@ -148,5 +150,4 @@ class Narrowed:
     def _matches(self, verdict: Verdict | None) -> bool:
         if verdict is None or (self._scope and self._scope not in scopes_of(verdict.name)):
             return verdict is not None and not self._selector.narrows and self._is_in_namespace(verdict.name)
-        worker = as_worker(verdict)
-        return self._selector.matches(worker) if worker else not self._selector.narrows
+        return self._selector.shows(verdict)

@@ -3,16 +3,17 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
+from google.protobuf.message import Message
 
 from rollbook.discovery._support.addresses import asks_for_tls, parse_address
 from rollbook.discovery._support.latest import Latest
-from rollbook.discovery._support.resolving import Server
+from rollbook.discovery._support.resolving import Server, resolve
 from rollbook.discovery._support.rpc import Home, guarded, let_cancellations_land
 from rollbook.discovery._support.secrets import bearer, pem_from_env, secret_from_env
 from rollbook.discovery._support.services import Services, open_services
@@ -30,6 +31,8 @@ from .relay_reports import Opener
 from .subscription import Subscription
 
 DEFAULT_PORT = 7380
+
+M = TypeVar("M", bound=Message)
 
 
 class Relay:
@@ -73,8 +76,56 @@ class Relay:
     ) -> AsyncGenerator[pb.Update, None]:
         """One `Watch` call, on a connection of its own. It ends only by an error."""
         channel = server.open_channel(self._tls)
+        announce = channel.stream_stream(f"/{SERVICE}/Announce", pb.Report.SerializeToString, pb.Announced.FromString)
+        openers.set(partial(announce, metadata=self._metadata))
+        try:
+            async with aclosing(self._replies(channel, server, "Watch", request, pb.Update)) as updates:
+                async for update in updates:
+                    yield update
+            raise Unreachable(f"the relay at {server} stopped answering")
+        finally:
+            openers.set(None)
+            await channel.close()
+
+    async def servers(self) -> list[Server]:
+        """Each address of each name. A name that doesn't resolve counts only if none does."""
+        found, failures = list[Server](), []
+        for address in self.addresses:
+            try:
+                found += await resolve(address, self._timing.ping_timeout)
+            except Unreachable as error:
+                failures.append(f"the relay at {error}")
+        if not found:
+            raise Unreachable("; ".join(failures))
+        return found
+
+    async def ask(
+        self, method: str, request: Message, reply: type[M], server: Server | None = None
+    ) -> AsyncGenerator[M, None]:
+        """The replies to one call, from this server or else from the first that answers."""
+        failures, has_answered = [], False
+        for each in [server] if server else await self.servers():
+            channel = each.open_channel(self._tls)
+            try:
+                async with aclosing(self._replies(channel, each, method, request, reply)) as replies:
+                    async for message in replies:
+                        has_answered = True
+                        yield message
+                return
+            except Unreachable as error:
+                if has_answered:
+                    raise
+                failures.append(str(error))
+            finally:
+                await channel.close()
+        raise Unreachable("; ".join(failures))
+
+    async def _replies(
+        self, channel: grpc.aio.Channel, server: Server, method: str, request: Message, reply: type[M]
+    ) -> AsyncGenerator[M, None]:
+        """Silence counts as a failure."""
         call: grpc.aio.UnaryStreamCall[Any, Any] = channel.unary_stream(
-            f"/{SERVICE}/Watch", pb.WatchRequest.SerializeToString, pb.Update.FromString
+            f"/{SERVICE}/{method}", type(request).SerializeToString, reply.FromString
         )(request, metadata=self._metadata)
         loop, silence = asyncio.get_running_loop(), self._timing.longest_silence
         heard_at = loop.time()
@@ -88,21 +139,17 @@ class Relay:
                 call.cancel()
 
         timer = loop.call_later(silence, end_if_silent)
-        announce = channel.stream_stream(f"/{SERVICE}/Announce", pb.Report.SerializeToString, pb.Announced.FromString)
-        openers.set(partial(announce, metadata=self._metadata))
         try:
-            with suppress(Unreachable):
-                while isinstance(update := await guarded(call.read()), pb.Update):
-                    heard_at = loop.time()
-                    yield update
-            raise Unreachable(f"the relay at {server} stopped answering")
+            while isinstance(message := await guarded(call.read()), reply):
+                heard_at = loop.time()
+                yield message
+        except Unreachable:
+            raise Unreachable(f"the relay at {server} stopped answering") from None
         except grpc.aio.AioRpcError as error:
             raise _interpret(str(server), error) from None
         finally:
-            openers.set(None)
             timer.cancel()
             call.cancel()
-            await channel.close()
 
 
 def _interpret(address: str, error: grpc.aio.AioRpcError) -> RollbookError:
@@ -111,6 +158,8 @@ def _interpret(address: str, error: grpc.aio.AioRpcError) -> RollbookError:
         return AccessDenied(f"the relay at {address} refused: {details}; check ROLLBOOK_TOKEN")
     if error.code() is grpc.StatusCode.INVALID_ARGUMENT:
         return InvalidInput(details)
+    if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+        return Unreachable(f"the relay at {address} lacks this call: it is an older rollbook, or no rollbook")
     if "http1.x server" in details:
         return Unreachable(f"{address} is a plain HTTP server; a relay is the --grpc address of `rollbook serve`")
     if "Connection refused" in details:

@@ -189,7 +189,7 @@ class RuntimeConfig(_message.Message):
     def __init__(self, total_kv_blocks: _Optional[int] = ..., max_num_seqs: _Optional[int] = ..., max_num_batched_tokens: _Optional[int] = ..., context_length: _Optional[int] = ..., data_parallel_start_rank: _Optional[int] = ..., data_parallel_size: _Optional[int] = ..., topology_domains: _Optional[_Mapping[str, str]] = ..., bootstrap_host: _Optional[str] = ..., bootstrap_port: _Optional[int] = ...) -> None: ...
 
 class Lifecycle(_message.Message):
-    __slots__ = ("state", "reason", "since", "url", "incarnation", "claimed", "taints", "labels", "group", "counts_requests", "in_flight", "counted_for", "restartable", "weight", "topology", "finishing", "caveats")
+    __slots__ = ("state", "reason", "since", "url", "incarnation", "claimed", "taints", "labels", "group", "counts_requests", "in_flight", "counted_for", "restartable", "weight", "topology", "finishing", "caveats", "last_words")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -221,6 +221,7 @@ class Lifecycle(_message.Message):
     TOPOLOGY_FIELD_NUMBER: _ClassVar[int]
     FINISHING_FIELD_NUMBER: _ClassVar[int]
     CAVEATS_FIELD_NUMBER: _ClassVar[int]
+    LAST_WORDS_FIELD_NUMBER: _ClassVar[int]
     state: str
     reason: str
     since: float
@@ -238,7 +239,24 @@ class Lifecycle(_message.Message):
     topology: _containers.ScalarMap[str, str]
     finishing: bool
     caveats: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, state: _Optional[str] = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., url: _Optional[str] = ..., incarnation: _Optional[str] = ..., claimed: _Optional[int] = ..., taints: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., group: _Optional[_Union[Membership, _Mapping]] = ..., counts_requests: bool = ..., in_flight: _Optional[int] = ..., counted_for: _Optional[float] = ..., restartable: bool = ..., weight: _Optional[float] = ..., topology: _Optional[_Mapping[str, str]] = ..., finishing: bool = ..., caveats: _Optional[_Iterable[str]] = ...) -> None: ...
+    last_words: LastWords
+    def __init__(self, state: _Optional[str] = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., url: _Optional[str] = ..., incarnation: _Optional[str] = ..., claimed: _Optional[int] = ..., taints: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., group: _Optional[_Union[Membership, _Mapping]] = ..., counts_requests: bool = ..., in_flight: _Optional[int] = ..., counted_for: _Optional[float] = ..., restartable: bool = ..., weight: _Optional[float] = ..., topology: _Optional[_Mapping[str, str]] = ..., finishing: bool = ..., caveats: _Optional[_Iterable[str]] = ..., last_words: _Optional[_Union[LastWords, _Mapping]] = ...) -> None: ...
+
+class LastWords(_message.Message):
+    __slots__ = ("exit_status", "time", "crashes", "model", "role", "url")
+    EXIT_STATUS_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    CRASHES_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    URL_FIELD_NUMBER: _ClassVar[int]
+    exit_status: int
+    time: float
+    crashes: int
+    model: str
+    role: str
+    url: str
+    def __init__(self, exit_status: _Optional[int] = ..., time: _Optional[float] = ..., crashes: _Optional[int] = ..., model: _Optional[str] = ..., role: _Optional[str] = ..., url: _Optional[str] = ...) -> None: ...
 
 class Membership(_message.Message):
     __slots__ = ("name", "rank", "size", "parallel", "launch", "headless", "contact")
@@ -282,7 +300,7 @@ class Parallel(_message.Message):
     def __init__(self, dp: _Optional[int] = ..., tp: _Optional[int] = ..., pp: _Optional[int] = ..., pcp: _Optional[int] = ..., ep: _Optional[int] = ..., devices_per_node: _Optional[int] = ...) -> None: ...
 
 class Mark(_message.Message):
-    __slots__ = ("cordoned", "reason", "since", "taints", "own_taints", "holds", "weight", "instance", "drain_since", "recount", "restart", "rollout", "lease", "gone_since", "absorbed")
+    __slots__ = ("cordoned", "reason", "since", "taints", "own_taints", "holds", "weight", "edited_by", "instance", "drain_since", "recount", "restart", "rollout", "lease", "gone_since", "absorbed")
     class HoldsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -297,6 +315,7 @@ class Mark(_message.Message):
     OWN_TAINTS_FIELD_NUMBER: _ClassVar[int]
     HOLDS_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    EDITED_BY_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     DRAIN_SINCE_FIELD_NUMBER: _ClassVar[int]
     RECOUNT_FIELD_NUMBER: _ClassVar[int]
@@ -312,6 +331,7 @@ class Mark(_message.Message):
     own_taints: _containers.RepeatedScalarFieldContainer[str]
     holds: _containers.MessageMap[str, Hold]
     weight: float
+    edited_by: str
     instance: str
     drain_since: float
     recount: float
@@ -320,7 +340,7 @@ class Mark(_message.Message):
     lease: str
     gone_since: float
     absorbed: str
-    def __init__(self, cordoned: bool = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., taints: _Optional[_Iterable[str]] = ..., own_taints: _Optional[_Iterable[str]] = ..., holds: _Optional[_Mapping[str, Hold]] = ..., weight: _Optional[float] = ..., instance: _Optional[str] = ..., drain_since: _Optional[float] = ..., recount: _Optional[float] = ..., restart: _Optional[str] = ..., rollout: _Optional[str] = ..., lease: _Optional[str] = ..., gone_since: _Optional[float] = ..., absorbed: _Optional[str] = ...) -> None: ...
+    def __init__(self, cordoned: bool = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., taints: _Optional[_Iterable[str]] = ..., own_taints: _Optional[_Iterable[str]] = ..., holds: _Optional[_Mapping[str, Hold]] = ..., weight: _Optional[float] = ..., edited_by: _Optional[str] = ..., instance: _Optional[str] = ..., drain_since: _Optional[float] = ..., recount: _Optional[float] = ..., restart: _Optional[str] = ..., rollout: _Optional[str] = ..., lease: _Optional[str] = ..., gone_since: _Optional[float] = ..., absorbed: _Optional[str] = ...) -> None: ...
 
 class Hold(_message.Message):
     __slots__ = ("by", "since", "reason", "until", "target", "lease")
@@ -339,7 +359,7 @@ class Hold(_message.Message):
     def __init__(self, by: _Optional[str] = ..., since: _Optional[float] = ..., reason: _Optional[str] = ..., until: _Optional[float] = ..., target: _Optional[str] = ..., lease: _Optional[str] = ...) -> None: ...
 
 class Exclusion(_message.Message):
-    __slots__ = ("name", "state", "reason", "url", "worker", "lifecycle", "mark", "unconfirmed", "owner", "exposed")
+    __slots__ = ("name", "state", "reason", "url", "worker", "lifecycle", "mark", "unconfirmed", "owner", "exposed", "last_words")
     NAME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
@@ -350,6 +370,7 @@ class Exclusion(_message.Message):
     UNCONFIRMED_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     EXPOSED_FIELD_NUMBER: _ClassVar[int]
+    LAST_WORDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: str
     reason: str
@@ -360,7 +381,8 @@ class Exclusion(_message.Message):
     unconfirmed: bool
     owner: str
     exposed: bool
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., url: _Optional[str] = ..., worker: _Optional[_Union[Worker, _Mapping]] = ..., lifecycle: _Optional[_Union[Lifecycle, _Mapping]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., unconfirmed: bool = ..., owner: _Optional[str] = ..., exposed: bool = ...) -> None: ...
+    last_words: LastWords
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., url: _Optional[str] = ..., worker: _Optional[_Union[Worker, _Mapping]] = ..., lifecycle: _Optional[_Union[Lifecycle, _Mapping]] = ..., mark: _Optional[_Union[Mark, _Mapping]] = ..., unconfirmed: bool = ..., owner: _Optional[str] = ..., exposed: bool = ..., last_words: _Optional[_Union[LastWords, _Mapping]] = ...) -> None: ...
 
 class Capacity(_message.Message):
     __slots__ = ("max_num_seqs", "total_kv_blocks")
@@ -451,7 +473,7 @@ class Models(_message.Message):
     def __init__(self, revision: _Optional[int] = ..., status: _Optional[_Union[Status, str]] = ..., models: _Optional[_Iterable[_Union[Model, _Mapping]]] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("namespace", "name", "ready", "lacks", "roles", "capacity", "differing", "min_ready", "below_minimum")
+    __slots__ = ("namespace", "name", "ready", "lacks", "roles", "capacity", "differing", "min_ready", "below_minimum", "since", "causes")
     class RolesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -468,6 +490,8 @@ class Model(_message.Message):
     DIFFERING_FIELD_NUMBER: _ClassVar[int]
     MIN_READY_FIELD_NUMBER: _ClassVar[int]
     BELOW_MINIMUM_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    CAUSES_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     name: str
     ready: bool
@@ -477,7 +501,101 @@ class Model(_message.Message):
     differing: _containers.RepeatedScalarFieldContainer[str]
     min_ready: int
     below_minimum: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., ready: bool = ..., lacks: _Optional[_Iterable[str]] = ..., roles: _Optional[_Mapping[str, int]] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., differing: _Optional[_Iterable[str]] = ..., min_ready: _Optional[int] = ..., below_minimum: _Optional[_Iterable[str]] = ...) -> None: ...
+    since: float
+    causes: _containers.RepeatedCompositeFieldContainer[Cause]
+    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., ready: bool = ..., lacks: _Optional[_Iterable[str]] = ..., roles: _Optional[_Mapping[str, int]] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., differing: _Optional[_Iterable[str]] = ..., min_ready: _Optional[int] = ..., below_minimum: _Optional[_Iterable[str]] = ..., since: _Optional[float] = ..., causes: _Optional[_Iterable[_Union[Cause, _Mapping]]] = ...) -> None: ...
+
+class Cause(_message.Message):
+    __slots__ = ("worker", "url", "state", "reason", "since")
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    URL_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    worker: str
+    url: str
+    state: str
+    reason: str
+    since: float
+    def __init__(self, worker: _Optional[str] = ..., url: _Optional[str] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., since: _Optional[float] = ...) -> None: ...
+
+class PruneRequest(_message.Message):
+    __slots__ = ("scope", "model")
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    scope: str
+    model: str
+    def __init__(self, scope: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
+
+class EventsRequest(_message.Message):
+    __slots__ = ("scope", "worker", "model", "since", "until", "last", "follow", "log", "after", "resume_at")
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_FIELD_NUMBER: _ClassVar[int]
+    LOG_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    RESUME_AT_FIELD_NUMBER: _ClassVar[int]
+    scope: str
+    worker: str
+    model: str
+    since: float
+    until: float
+    last: int
+    follow: bool
+    log: str
+    after: int
+    resume_at: float
+    def __init__(self, scope: _Optional[str] = ..., worker: _Optional[str] = ..., model: _Optional[str] = ..., since: _Optional[float] = ..., until: _Optional[float] = ..., last: _Optional[int] = ..., follow: bool = ..., log: _Optional[str] = ..., after: _Optional[int] = ..., resume_at: _Optional[float] = ...) -> None: ...
+
+class EventBatch(_message.Message):
+    __slots__ = ("events", "log", "end", "time")
+    EVENTS_FIELD_NUMBER: _ClassVar[int]
+    LOG_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    events: _containers.RepeatedCompositeFieldContainer[Event]
+    log: str
+    end: int
+    time: float
+    def __init__(self, events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., log: _Optional[str] = ..., end: _Optional[int] = ..., time: _Optional[float] = ...) -> None: ...
+
+class Event(_message.Message):
+    __slots__ = ("number", "time", "revision", "kind", "message", "worker", "url", "namespace", "model", "role", "state", "by", "exit_status", "alarm", "began")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    URL_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    EXIT_STATUS_FIELD_NUMBER: _ClassVar[int]
+    ALARM_FIELD_NUMBER: _ClassVar[int]
+    BEGAN_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    time: float
+    revision: int
+    kind: str
+    message: str
+    worker: str
+    url: str
+    namespace: str
+    model: str
+    role: str
+    state: str
+    by: str
+    exit_status: int
+    alarm: str
+    began: float
+    def __init__(self, number: _Optional[int] = ..., time: _Optional[float] = ..., revision: _Optional[int] = ..., kind: _Optional[str] = ..., message: _Optional[str] = ..., worker: _Optional[str] = ..., url: _Optional[str] = ..., namespace: _Optional[str] = ..., model: _Optional[str] = ..., role: _Optional[str] = ..., state: _Optional[str] = ..., by: _Optional[str] = ..., exit_status: _Optional[int] = ..., alarm: _Optional[str] = ..., began: _Optional[float] = ...) -> None: ...
 
 class Target(_message.Message):
     __slots__ = ("worker", "scope", "selector", "dry_run", "hold")

@@ -14,7 +14,7 @@ from rollbook.discovery.format.frontends import MAX_NAME, Frontend, bounded
 from rollbook.discovery.format.keys import format_scope, parse_scope
 from rollbook.discovery.format.manifests import Split
 from rollbook.discovery.format.membership import Membership, Parallel
-from rollbook.discovery.format.records import FORMAT, Hold, Lifecycle, Mark
+from rollbook.discovery.format.records import FORMAT, Hold, LastWords, Lifecycle, Mark
 from rollbook.discovery.format.stored_card import read_card
 
 from ..fleet.entries import Capacity, Exclusion, ExclusionState, Failure, Group, Manifest, Worker, worker_fields
@@ -121,6 +121,7 @@ def exclusion_message(exclusion: Exclusion) -> pb.Exclusion:
         unconfirmed=exclusion.unconfirmed,
         owner=exclusion.owner,
         exposed=exclusion.exposed,
+        last_words=msgspec.to_builtins(exclusion.last_words),
     )
 
 
@@ -136,6 +137,7 @@ def read_exclusion(message: pb.Exclusion) -> Exclusion:
         message.unconfirmed,
         message.owner,
         message.exposed,
+        _read_last_words(message.last_words) if message.HasField("last_words") else None,
     )
 
 
@@ -179,7 +181,7 @@ def _own_fields(record: Lifecycle | Mark | None) -> dict[str, Any] | None:
     return fields
 
 
-def _set_fields(message: Message, record: type[msgspec.Struct], **kinds: Any) -> dict[str, Any]:
+def fields_of(message: Message, record: type[msgspec.Struct], **kinds: Any) -> dict[str, Any]:
     """The fields that are set, less any that a newer server knows and the record doesn't."""
     return {
         field.name: kinds[field.name](value) if field.name in kinds else value
@@ -191,14 +193,17 @@ def _set_fields(message: Message, record: type[msgspec.Struct], **kinds: Any) ->
 def _read_lifecycle(owner: pb.Worker | pb.Exclusion) -> Lifecycle | None:
     if not owner.HasField("lifecycle"):
         return None
-    fields = _set_fields(
-        owner.lifecycle, Lifecycle, taints=frozenset, labels=dict, topology=dict, caveats=tuple, group=_read_membership
-    )
+    kinds = {"taints": frozenset, "labels": dict, "topology": dict, "caveats": tuple}
+    fields = fields_of(owner.lifecycle, Lifecycle, **kinds, group=_read_membership, last_words=_read_last_words)
     return Lifecycle(format=FORMAT, **fields)
 
 
+def _read_last_words(message: pb.LastWords) -> LastWords:
+    return LastWords(**fields_of(message, LastWords))
+
+
 def _read_membership(message: pb.Membership) -> Membership:
-    fields = _set_fields(message, Membership, contact=dict, parallel=lambda p: Parallel(**_set_fields(p, Parallel)))
+    fields = fields_of(message, Membership, contact=dict, parallel=lambda p: Parallel(**fields_of(p, Parallel)))
     fields["rank"] = message.rank
     return Membership(**fields)
 
@@ -206,10 +211,8 @@ def _read_membership(message: pb.Membership) -> Membership:
 def _read_mark(owner: pb.Worker | pb.Exclusion) -> Mark | None:
     if not owner.HasField("mark"):
         return None
-    return Mark(
-        format=FORMAT, **_set_fields(owner.mark, Mark, taints=frozenset, own_taints=frozenset, holds=_read_holds)
-    )
+    return Mark(format=FORMAT, **fields_of(owner.mark, Mark, taints=frozenset, own_taints=frozenset, holds=_read_holds))
 
 
 def _read_holds(messages: Mapping[str, pb.Hold]) -> dict[str, Hold]:
-    return {name: Hold(**_set_fields(each, Hold)) for name, each in messages.items()}
+    return {name: Hold(**fields_of(each, Hold)) for name, each in messages.items()}

@@ -1,0 +1,88 @@
+"""What an operator asks of each model: whether it is down, why, and since when."""
+
+import heapq
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from .entries import Capacity, Exclusion, address_of, duty_of, last_words_of, since
+from .readiness import Model, models
+from .snapshot import Snapshot
+
+MOST_CAUSES = 3
+# What keeps a worker out without being the root of it comes last.
+_RANKS = {"gone": 3, "unhealthy": 3, "invalid": 3, "waiting": 0, "headless": 0}
+
+
+class Cause(Struct, frozen=True, gc=False):
+    """A worker that would serve a model, and doesn't."""
+
+    worker: str
+    url: str
+    state: str
+    """An exclusion's, or for a worker that is no longer stored, the kind of the event by which it went."""
+    reason: str
+    since: float | None
+
+
+class ModelReport(Model, frozen=True):
+    since: float | None = None
+    """When it became ready, or stopped being so. None if that is not known."""
+    causes: tuple[Cause, ...] = ()
+    """For a model that is not ready or below its minimum: up to three, the gravest and latest first."""
+
+
+class Memory(NamedTuple):
+    """What a server remembers of one role of a model."""
+
+    is_served: bool
+    since: float | None
+    """When it got its first routable worker, or lost its last."""
+    cause: Cause | None = None
+    """The last worker that went for good."""
+
+
+Duty = tuple[str, str, str]
+
+
+def model_reports(snapshot: Snapshot, remembered: Mapping[Duty, Memory] | None = None) -> list[ModelReport]:
+    """Every model that has a card, a manifest or last words, or is remembered."""
+    judged = {(each.namespace, each.name): each for each in models(snapshot)}
+    out: dict[tuple[str, str], list[Exclusion]] = {}
+    for exclusion in snapshot.excluded.values():
+        if exclusion.state != "headless" and (duty := duty_of(exclusion)):
+            out.setdefault(duty[:2], []).append(exclusion)
+    memories: dict[tuple[str, str], list[Memory]] = {}
+    for duty, memory in (remembered or {}).items():
+        if snapshot._shows_all_of(*duty[:2]):
+            memories.setdefault(duty[:2], []).append(memory)
+    return [
+        _report(snapshot, judged.get(key) or _without_workers(*key), out.get(key, []), memories.get(key, []))
+        for key in sorted(judged.keys() | out.keys() | memories.keys())
+    ]
+
+
+def cause_of(exclusion: Exclusion) -> Cause:
+    words, reason = last_words_of(exclusion), exclusion.reason
+    if words and exclusion.state == "starting":
+        reason = f"{reason}; before that, {words}"
+    return Cause(exclusion.name, address_of(exclusion), exclusion.state, reason, since(exclusion))
+
+
+def _without_workers(namespace: str, name: str) -> Model:
+    return Model(namespace, name, False, ("no worker is routable",), {}, Capacity(), ())
+
+
+def _report(snapshot: Snapshot, model: Model, out: list[Exclusion], memories: list[Memory]) -> ModelReport:
+    causes: list[Cause] = []
+    if model.below_minimum or not model.ready:
+        gravest = heapq.nlargest(MOST_CAUSES, out, key=lambda each: (_RANKS.get(each.state, 1), since(each) or 0))
+        departed = [each.cause for each in memories if each.cause and not snapshot.get(each.cause.worker)]
+        causes = [*map(cause_of, gravest), *departed][:MOST_CAUSES]
+    if memories:
+        times = [each.since for each in memories if each.is_served == model.ready]
+    else:
+        times = [] if model.roles else list(map(since, out))
+    return ModelReport(**asdict(model), since=max(filter(None, times), default=None), causes=tuple(causes))

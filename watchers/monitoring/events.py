@@ -1,0 +1,86 @@
+"""What happened to a fleet, as one record each, and how to ask for some of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from msgspec import Struct
+
+from rollbook.discovery.format.keys import Scope, scopes_of
+
+from ..fleet.lookup import WorkerPattern
+
+EventKind = Literal[
+    "join",
+    "state",
+    "crash",  # Its engine ended unasked.
+    "stop",  # It signed off.
+    "lost",  # Its lease ended, and it never signed off.
+    "left",  # It went, and there is no telling which of the two it was.
+    "cordon",
+    "uncordon",
+    "taint",
+    "weight",
+    "drain",
+    "manifest",
+    "model",
+    "alarm",
+    "gap",
+]
+
+
+class Event(Struct, frozen=True, kw_only=True, gc=False):
+    number: int = 0
+    """Its place in one server's log, from 1."""
+    time: float = 0
+    """When the server saw it, in seconds since 1970."""
+    revision: int = 0
+    kind: EventKind
+    message: str
+    worker: str = ""
+    """Empty for an event of a whole model, and for a gap."""
+    url: str = ""
+    namespace: str = ""
+    model: str = ""
+    role: str = ""
+    state: str = ""
+    """The worker's, afterwards. Empty once nothing of it is stored."""
+    by: str = ""
+    """Who set the mark."""
+    exit_status: int | None = None
+    alarm: str = ""
+    began: float | None = None
+    """For the end of a gap: its start, or 0 if it reaches back for ever."""
+
+    @property
+    def is_trouble(self) -> bool:
+        return self.kind in ("crash", "lost", "alarm", "gap") or (self.kind, self.state) == ("state", "unhealthy")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventQuery:
+    """Every condition that is given must hold. A gap concerns every worker and model."""
+
+    scope: Scope = ()
+    worker: str = ""
+    """A name, an id or a URL."""
+    model: str = ""
+    since: float = 0
+    until: float = 0
+    """0 for no end."""
+
+    @cached_property
+    def _pattern(self) -> WorkerPattern:
+        return WorkerPattern(self.worker)
+
+    def matches(self, event: Event) -> bool:
+        if event.time < self.since or 0 < self.until < (event.time if event.began is None else event.began):
+            return False
+        return event.kind == "gap" or (
+            self.model in ("", event.model)
+            and (not self.worker or self._pattern.fits(event.worker, event.url))
+            and (not self.scope or self._is_in_scope(event))
+        )
+
+    def _is_in_scope(self, event: Event) -> bool:
+        return self.scope in scopes_of(event.worker) if "/" in event.worker else self.scope[0] == event.namespace
