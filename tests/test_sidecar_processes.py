@@ -123,7 +123,8 @@ async def test_it_passes_on_a_childs_status_and_leaves_no_orphan(cluster):
     result = await run(*blind("--", "sh", "-c", "sleep 600 & echo $!; exit 7"), etcd=cluster.endpoints, status=7)
     await eventually(lambda: not is_alive(int(result.out)))
     assert "can't be run" in (await run(*blind("--", "/no/such/engine"), etcd=cluster.endpoints, status=2)).err
-    assert [each.split("/")[1] for each in cluster.keys()] == ["lifecycle"]  # Its last words.
+    (last_words,) = cluster.keys()
+    assert last_words.startswith("v1/lifecycle/")
     with rollbook(*blind("--", "sh", "-c", "sleep 600 & echo pid $!; wait"), etcd=cluster.endpoints) as process:
         grandchild = int(await process.says("pid"))
         await process.says("is ready")
