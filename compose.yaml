@@ -1,4 +1,4 @@
-# A three-member etcd, `rollbook serve`, and an engine with its sidecar. Validated, but not run.
+# A three-member etcd, `rollbook serve`, and an engine with its sidecar. docs/deploy.md says what is tested.
 #
 #   ROLLBOOK_TOKEN=$(openssl rand -hex 16) MODEL=/path/to/model.gguf docker compose up
 #
@@ -23,17 +23,7 @@ x-etcd-settings: &etcd-settings
   ETCD_AUTO_COMPACTION_RETENTION: 1h
 
 x-rollbook: &rollbook
-  build:
-    context: .
-    dockerfile_inline: |
-      FROM python:3.13-slim
-      COPY pyproject.toml README.md LICENSE /src/
-      COPY cli /src/cli
-      COPY discovery /src/discovery
-      COPY watchers /src/watchers
-      RUN pip install --no-cache-dir /src
-      USER nobody
-      ENTRYPOINT ["rollbook"]
+  build: { context: ., dockerfile: deploy/Dockerfile }
   restart: unless-stopped
 
 services:
@@ -64,7 +54,6 @@ services:
 
   serve:
     <<: *rollbook
-    command: serve --grpc 0.0.0.0:7380 --http 0.0.0.0:7381
     ports: ["127.0.0.1:7380:7380", "127.0.0.1:7381:7381"]
     environment:
       ETCD_ENDPOINTS: etcd-0,etcd-1,etcd-2

@@ -1,11 +1,10 @@
-import json
 import subprocess
 import sys
 
 import pytest
 
 from tests.rig.processes import Process, finish
-from tests.rig.programs import BIN, build_wheel, conda, copy_source
+from tests.rig.programs import BIN, build_wheel, copy_source
 
 pytestmark = pytest.mark.interop
 
@@ -30,9 +29,3 @@ async def test_the_demo_runs_when_installed_elsewhere(tmp_path, origin):
     assert sorted(each.name for each in package.iterdir()) == ["cli", "discovery", "v1", "watchers"]
     assert (package / "v1/discovery.proto").exists()
     assert (package / "watchers/serve/page.js").exists() and (package / "watchers/py.typed").exists()
-
-
-async def test_the_compose_file_is_valid():
-    env = {"ROLLBOOK_TOKEN": "t" * 16, "MODEL": "/model.gguf"}
-    config = json.loads((await finish(Process(conda("docker-compose"), "config", "--format=json", env=env))).out)
-    assert sorted(config["services"]) == ["engine", "etcd-0", "etcd-1", "etcd-2", "serve", "sidecar"]

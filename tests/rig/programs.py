@@ -18,6 +18,7 @@ BIN = Path(sys.executable).parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rollbook-tests"
 
 CONDA_PACKAGES = {"llama-server": "llama.cpp * cpu*", "etcd": "etcd=3.4", "ollama": "ollama 0.24.* cpu*"}
+CONDA_PACKAGES |= {"kube-apiserver": "kubernetes-server", "kubectl": "kubernetes-client", "helm": "kubernetes-helm"}
 FIRST_RELEASE = "1a1c150"
 
 
