@@ -70,6 +70,16 @@ def etcd(version):
     return str(binary)
 
 
+def promtool():
+    """conda-forge's Prometheus comes without it."""
+    binary = CACHE / "promtool"
+    with alone(binary.name):
+        if not binary.exists():
+            with _unpacked_from_debian("trixie", "promtool") as files:
+                shutil.move(files / "usr/bin/promtool", binary)
+    return str(binary)
+
+
 def _newest_etcd():
     """Whichever sid has. It runs on sid's own C library, since it may come to need a newer one than this machine's."""
     home = CACHE / "etcd-newest"

@@ -1,8 +1,9 @@
 """Listing the frontends, and how far each is behind."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from rollbook.discovery.errors import AccessDenied
@@ -11,11 +12,12 @@ from rollbook.discovery.etcd import etcd_pb2 as pb
 from rollbook.discovery.etcd.ops import Span
 from rollbook.discovery.etcd.scan import scan
 from rollbook.discovery.format.frontends import Frontend, FrontendRecord
-from rollbook.discovery.format.keys import Keyspace, format_scope, parse_scope, scopes_of
+from rollbook.discovery.format.keys import Keyspace, Scope, format_scope, parse_scope, scopes_of
 from rollbook.discovery.frontends.roll import read_stored
 from rollbook.discovery.registrar.worker_keys import keyspace
 
 from ..fleet.entries import Verdict
+from ..fleet.snapshot import Snapshot
 from ..sources.listing import list_once
 
 
@@ -32,20 +34,36 @@ async def frontends(etcd: Etcd, scope: str = "") -> list[Listed]:
     async def read(link: Link) -> list[Listed]:
         written: dict[bytes, int] = {}
         snapshot = await list_once(link, keys, wanted, lambda key, kv: written.update({key: kv.mod_revision}))
-        calls: dict[str, list[tuple[int, float]]] = {}
-        for verdict in snapshot.excluded.values():
-            for key, when in _roll_calls(keys, verdict):
-                for parts in scopes_of(verdict.name):
-                    calls.setdefault(format_scope(parts), []).append((written.get(key, 0), when))
-        now, listed = time.time(), []
-        for record in await stored_records(link, keys):
-            for each in record.frontends:
-                if all(ours == its for ours, its in zip(wanted, parse_scope(each.scope), strict=False)):
-                    lags = [now - when for revision, when in calls.get(each.scope, ()) if revision > each.applied]
-                    listed.append(Listed(each, max(0.001, *lags) if lags else 0))
-        return sorted(listed, key=lambda each: (each.frontend.host, each.frontend.kind, each.frontend.id))
+        return with_lags(await stored_records(link, keys), snapshot, keys, lambda key: written.get(key, 0), wanted)
 
     return await etcd.attempt(read)
+
+
+def with_lags(
+    records: list[FrontendRecord],
+    snapshot: Snapshot,
+    keys: Keyspace,
+    written: Callable[[bytes], int],
+    scope: Scope = (),
+) -> list[Listed]:
+    """`written` gives the revision of a key of the snapshot."""
+    calls: dict[str, list[tuple[int, float]]] = {}
+    for verdict in snapshot.excluded.values():
+        for key, when in _roll_calls(keys, verdict):
+            for parts in scopes_of(verdict.name):
+                calls.setdefault(format_scope(parts), []).append((written(key), when))
+    now, listed = time.time(), []
+
+    @cache
+    def lag(scope: str, applied: int) -> float:
+        lags = [now - when for revision, when in calls.get(scope, ()) if revision > applied]
+        return max(0.001, *lags) if lags else 0
+
+    for record in records:
+        for each in record.frontends:
+            if all(ours == its for ours, its in zip(scope, parse_scope(each.scope), strict=False)):
+                listed.append(Listed(each, lag(each.scope, each.applied)))
+    return sorted(listed, key=lambda each: (each.frontend.host, each.frontend.kind, each.frontend.id))
 
 
 async def someone_keeps_marks(etcd: Etcd) -> bool:

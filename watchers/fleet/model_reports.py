@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from .declared import by_model
 from .entries import Capacity, Exclusion, address_of, duty_of, last_words_of, since
 from .readiness import Model, models
 from .snapshot import Snapshot
@@ -33,6 +34,11 @@ class ModelReport(Model, frozen=True):
     causes: tuple[Cause, ...] = ()
     """For a model that is not ready or below its minimum: up to three, the gravest and latest first."""
 
+    @property
+    def is_well(self) -> bool:
+        """It is ready and at its minimum, or that is 0."""
+        return self.min_ready == 0 or (self.ready and not self.below_minimum)
+
 
 class Memory(NamedTuple):
     """What a server remembers of one role of a model."""
@@ -54,6 +60,9 @@ def model_reports(snapshot: Snapshot, remembered: Mapping[Duty, Memory] | None =
     for exclusion in snapshot.excluded.values():
         if exclusion.state != "headless" and (duty := duty_of(exclusion)):
             out.setdefault(duty[:2], []).append(exclusion)
+    idle = (each.worker for each in snapshot.excluded.values() if each.worker and each.state != "headless")
+    for key, workers in by_model(snapshot, idle).items() if snapshot.manifests else ():
+        out.setdefault(key, [snapshot.excluded[each.name] for each in workers])  # For a declared alias or adapter.
     memories: dict[tuple[str, str], list[Memory]] = {}
     for duty, memory in (remembered or {}).items():
         if snapshot._shows_all_of(*duty[:2]):
@@ -75,11 +84,15 @@ def _without_workers(namespace: str, name: str) -> Model:
     return Model(namespace, name, False, ("no worker is routable",), {}, Capacity(), ())
 
 
+def _tells_its_model(snapshot: Snapshot, worker: str) -> bool:
+    return bool((verdict := snapshot.get(worker)) and duty_of(verdict))
+
+
 def _report(snapshot: Snapshot, model: Model, out: list[Exclusion], memories: list[Memory]) -> ModelReport:
     causes: list[Cause] = []
     if model.below_minimum or not model.ready:
         gravest = heapq.nlargest(MOST_CAUSES, out, key=lambda each: (_RANKS.get(each.state, 1), since(each) or 0))
-        departed = [each.cause for each in memories if each.cause and not snapshot.get(each.cause.worker)]
+        departed = [each.cause for each in memories if each.cause and not _tells_its_model(snapshot, each.cause.worker)]
         causes = [*map(cause_of, gravest), *departed][:MOST_CAUSES]
     if memories:
         times = [each.since for each in memories if each.is_served == model.ready]

@@ -77,7 +77,8 @@ def _departure(was: Verdict, is_lost: bool, is_late: bool) -> tuple[EventKind, s
         return "lost", "its lease ended, and it never signed off"
     if is_late or was.unconfirmed:
         return "left", "left during a gap, in order or not"
-    if state_of(was) in ("ready", "waiting", "draining") or (_own_state(was) == "gone" and _is_launched(was)):
+    has_ended_well = _own_state(was) == "gone" and _is_launched(was) and not last_words_of(was)
+    if has_ended_well or state_of(was) in ("ready", "waiting", "draining"):
         return "stop", "stopped in order"
     # Only the deletes of a worker that has an instance show whether it signed off.
     return "left", f"left while it was {_standing(was)}"

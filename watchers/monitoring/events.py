@@ -1,5 +1,7 @@
 """What happened to a fleet, as one record each, and how to ask for some of them."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -55,6 +57,19 @@ class Event(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def is_trouble(self) -> bool:
         return self.kind in ("crash", "lost", "alarm", "gap") or (self.kind, self.state) == ("state", "unhealthy")
+
+
+def count_falls(events: Iterable[Event]) -> Counter[tuple[str, str, str]]:
+    """How often each worker, with its namespace and model, has failed. One that hangs and then crashes fell once."""
+    falls, hanging = Counter[tuple[str, str, str]](), set[str]()
+    for each in events:
+        if each.is_trouble and each.kind not in ("alarm", "gap") and each.worker not in hanging:
+            falls[each.worker, each.namespace, each.model] += 1
+        if (each.kind, each.state) == ("state", "unhealthy"):
+            hanging.add(each.worker)
+        elif each.kind in ("crash", "join") or (each.kind == "state" and each.state != "gone"):
+            hanging.discard(each.worker)
+    return falls
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,14 +38,14 @@ def not_a_selector(given: object) -> TypeError:
 
 
 def is_unknown(snapshot: Snapshot, model: str | None, known: Container[str] = ()) -> bool:
-    """No card or manifest has the name. A stale view can't tell: the model may have come since."""
+    """No card, manifest or last words have the name. A stale view can't tell: the model may have come since."""
     if model is None or snapshot.status != "live" or model in known:
         return False
     where = Selector(model=model)
     return not (
         any(each.model == model for each in snapshot.manifests.values())
         or matching(snapshot, where)
-        or any(each.worker and where.matches(each.worker) for each in snapshot.excluded.values())
+        or any(map(where.shows, snapshot.excluded.values()))
     )
 
 

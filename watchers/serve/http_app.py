@@ -100,7 +100,7 @@ async def _file(name: str, content_type: str, _: web.Request) -> web.Response:
 
 async def _metrics(hub: Hub, admission: Admission, _: web.Request) -> web.Response:
     return web.Response(
-        body=metrics_text(hub, admission), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        body=await metrics_text(hub, admission), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
     )
 
 

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 import anyio
 
-from rollbook.discovery import Etcd, Unreachable
+from rollbook.discovery import Etcd, RollbookError, Unreachable
 from rollbook.discovery._support.latest import Latest
 from rollbook.discovery._support.services import Services
 from rollbook.discovery.etcd import Settings
 from rollbook.discovery.etcd.connection import connecting
 from rollbook.discovery.format.keys import parse_scope
+from rollbook.discovery.registrar.worker_keys import keyspace
 
+from ..control.frontends import Listed, stored_records, with_lags
 from ..control.upkeep import Upkeep
 from ..fleet.selector import ANY, Selector
 from ..monitoring.history import History, keeping_history
@@ -90,6 +93,15 @@ class Hub:
         if self._history is None:
             raise self._not_synced()
         return self._history
+
+    async def frontends(self) -> list[Listed] | None:
+        """Every frontend that etcd lists, with its lag. None if that can't be told now."""
+        mirror, keys = self.mirror, keyspace(self.etcd)
+        with anyio.move_on_after(self.timing.ping_timeout), suppress(RollbookError):
+            if mirror.view.current.status == "live":
+                records = await self.etcd.attempt(partial(stored_records, keys=keys))
+                return with_lags(records, mirror.view.current, keys, mirror.written_at)
+        return None
 
     @asynccontextmanager
     async def feed(self, scope: str = "", where: Selector = ANY) -> AsyncIterator[Feed]:

@@ -29,7 +29,7 @@ class Serving(NamedTuple):
 async def serve(
     settings: Settings, grpc: str, http: str | None = None, access: Access | None = None, max_subscribers: int = 10_000
 ) -> AsyncIterator[Serving]:
-    """Answers from the start, whether etcd is there or not. It keeps no state of its own."""
+    """Answers from the start, whether etcd is there or not. It stores nothing."""
     access = access or Access()
     grpc, http = parse_address(grpc), http and parse_address(http)
     for address in filter(None, (grpc, http)):

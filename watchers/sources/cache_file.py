@@ -1,7 +1,6 @@
 """One view in a file: a line of JSON that says what it is, and then its entries. All of this blocks."""
 
 import errno
-import fcntl
 import hashlib
 import os
 import stat
@@ -137,6 +136,8 @@ def _encoded(snapshot: Snapshot) -> Iterator[tuple[str, Raw]]:
 
 def _take(lock: BinaryIO) -> None:
     """Not for ever: its holder may be frozen, and a thread that waits would keep this process from ending."""
+    import fcntl  # Only here, so that a system without it can do all else.
+
     deadline = time.monotonic() + _LOCK_TIMEOUT
     while True:
         try:

@@ -69,6 +69,10 @@ class Mirror(Replica):
     def applied_revision(self) -> int:
         return max(self._applied, self._reflector.revision) if self._phase is Phase.FOLLOWING else self._applied
 
+    def written_at(self, key: bytes) -> int:
+        """The revision of a key of the scope; 0 if there is none."""
+        return self._ledger.get(hash(key), 0)
+
     async def prove_current(self, revision: int) -> None:
         """Wait until etcd has confirmed the view anew, and it has applied `revision`; or until it is stale.
 

@@ -143,6 +143,7 @@ class Relay:
             while isinstance(message := await guarded(call.read()), reply):
                 heard_at = loop.time()
                 yield message
+                heard_at = loop.time()  # A reader that was blocked, as by a pager, has not been listening.
         except Unreachable:
             raise Unreachable(f"the relay at {server} stopped answering") from None
         except grpc.aio.AioRpcError as error:
@@ -167,6 +168,14 @@ def _interpret(address: str, error: grpc.aio.AioRpcError) -> RollbookError:
     return Unreachable(f"the relay at {address} failed: {details}")
 
 
+def relay_addresses(given: str | None) -> list[str]:
+    return list(dict.fromkeys(parse_address(each, DEFAULT_PORT) for each in _listed(given)))
+
+
+def _listed(given: str | None) -> list[str]:
+    return (given or os.environ.get("ROLLBOOK_RELAY", "")).replace(",", " ").split() or ["localhost"]
+
+
 @asynccontextmanager
 async def connect_relay(
     addresses: str | None = None,
@@ -180,16 +189,15 @@ async def connect_relay(
 
     The defaults are `ROLLBOOK_RELAY` and `ROLLBOOK_TOKEN`. Each `watch` waits up to `timeout` for a relay.
     """
-    listed = (addresses or os.environ.get("ROLLBOOK_RELAY", "")).replace(",", " ").split() or ["localhost"]
     ca, key, cert = (pem_from_env(f"ROLLBOOK_TLS_{name}") for name in ("CA", "KEY", "CERT"))
     if (key is None) != (cert is None):
         raise InvalidInput("ROLLBOOK_TLS_CERT and ROLLBOOK_TLS_KEY go together; only one of them is set")
-    secure = ca or cert or any(map(asks_for_tls, listed))
+    secure = ca or cert or any(map(asks_for_tls, _listed(addresses)))
     tls = grpc.ssl_channel_credentials(ca, key, cert) if secure else None
-    parsed = dict.fromkeys(parse_address(each, DEFAULT_PORT) for each in listed)
+    parsed = relay_addresses(addresses)
     caching = Caching.resolve(cache_dir)
     async with open_services() as services:
-        relay = Relay(list(parsed), tls, token or secret_from_env("ROLLBOOK_TOKEN"), timeout, timing, services, caching)
+        relay = Relay(parsed, tls, token or secret_from_env("ROLLBOOK_TOKEN"), timeout, timing, services, caching)
         try:
             yield relay
         finally:
