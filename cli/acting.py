@@ -3,16 +3,18 @@
 import re
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
 import anyio
 from typer import Argument, Option
 
-from rollbook.discovery import InvalidInput, RollbookError
+from rollbook.discovery import Etcd, InvalidInput, RollbookError, UnknownWorker
 from rollbook.watchers import Selector, WouldEmpty
-from rollbook.watchers.control.target import ActionResult
+from rollbook.watchers.control.target import ActionResult, list_scope
+from rollbook.watchers.fleet.lookup import find_all
 
-from .options import WORKER_HELP
+from .options import WORKER_HELP, as_registered
 from .output import plain, print_json, print_table, warn
 from .runner import CANNOT_KNOW, FAILED
 
@@ -34,6 +36,16 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 def target_arguments(scope: str | None, where: list[str] | None, dry_run: bool) -> dict[str, Any]:
     return {"scope": scope, "where": Selector.parse(where or ()), "dry_run": dry_run}
+
+
+async def located(etcd: Etcd, worker: str | None) -> str | None:
+    """The worker as it was given, unless that is a URL which `register` on this host would have changed."""
+    if worker is None or (stored := await as_registered(worker, etcd.settings.addresses)) == worker:
+        return worker
+    with suppress(UnknownWorker):
+        find_all(await list_scope(etcd, ""), stored)
+        return stored
+    return worker
 
 
 def seconds_of(flag: str, text: str | None) -> float | None:

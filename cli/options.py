@@ -1,13 +1,14 @@
 """The options that several commands share, and the connections that they lead to."""
 
 import os
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Annotated
 
 from typer import Argument, Option
 
 from rollbook.discovery import Etcd, InvalidInput, connect
+from rollbook.discovery._support.addresses import reachable_url
 from rollbook.discovery.etcd.settings import start_timeout
 from rollbook.discovery.format.keys import parse_scope
 from rollbook.watchers import Selector, Watch, connect_relay, watch
@@ -28,6 +29,7 @@ RelayOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+WideOption = Annotated[bool, Option("--wide", help="Show everything, and keep each row on one line.")]
 ScopeArgument = Annotated[
     str,
     Argument(metavar="[SCOPE]", show_default=False, help="NAMESPACE[.COMPONENT[.ENDPOINT]]; by default, everything."),
@@ -53,6 +55,19 @@ def connected(etcd: str | None) -> AbstractAsyncContextManager[Etcd]:
     return connect(etcd, timeout=patience(), cache_dir="")  # A command that acts must see etcd itself.
 
 
+def is_relayed(etcd: str | None, relay: str | None) -> bool:
+    return bool(relay or (os.environ.get("ROLLBOOK_RELAY") and not etcd))
+
+
+async def as_registered(worker: str, servers: Iterable[str]) -> str:
+    """A URL such as http://0.0.0.0:8000, as `register` on this host stores it. Any other text stays as it is."""
+    with suppress(ValueError, InvalidInput):
+        url = worker.strip() if "://" in worker else f"http://{worker.strip()}"
+        if ":" in worker and (stored := await reachable_url(url, servers)) != url:
+            return stored
+    return worker
+
+
 @asynccontextmanager
 async def watched(
     etcd: str | None, relay: str | None, scope: str, where: list[str] | None, timeout: float | None = None
@@ -62,10 +77,9 @@ async def watched(
     # Before connecting, so that a typing error is named even while etcd is away.
     parse_scope(scope)
     selector = Selector.parse(where or ())
-    through_relay = relay or (os.environ.get("ROLLBOOK_RELAY") and not etcd)
     connection = (
         connect_relay(relay, timeout=timeout or patience())
-        if through_relay
+        if is_relayed(etcd, relay)
         else connect(etcd, timeout=timeout or patience())
     )
     async with connection as source, watch(source, scope, selector) as fleet:

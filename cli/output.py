@@ -1,20 +1,22 @@
 """Printing. Text from cards and engines passes through `plain`, so that it can't drive the terminal."""
 
 import os
+import shutil
 import sys
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import msgspec
 import typer
+
+from . import layout, streams
 
 _COLOURS = {
     **dict.fromkeys(("ready", "ok"), "green"),
     **dict.fromkeys(("starting", "paused", "draining", "cordoned", "waiting", "incomplete", "warning"), "yellow"),
     **dict.fromkeys(("unhealthy", "gone", "invalid", "not ready", "error", "failed"), "red"),
 }
-# One long cell pushes only its own row.
-_WIDEST_COLUMN = 70
 
 
 def plain(text: str) -> str:
@@ -22,39 +24,48 @@ def plain(text: str) -> str:
 
 
 def say(text: str = "") -> None:
-    print(plain(text), flush=True)
+    print_lines([text])
+
+
+def print_lines(texts: Iterable[str], wide: bool = False) -> None:
+    width = _width(wide)
+    streams.write("".join(f"{line}\n" for text in texts for line in layout.wrapped(plain(text), width, " " * 4)))
 
 
 def warn(text: str) -> None:
-    print("rollbook:", plain(text), file=sys.stderr, flush=True)
+    lines = layout.wrapped(f"rollbook: {plain(text)}", _width() if sys.stderr.isatty() else None, " " * 4)
+    with suppress(OSError):
+        print(*lines, sep="\n", file=sys.stderr, flush=True)
 
 
 def print_json(document: object) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode(document) + b"\n")
-    sys.stdout.buffer.flush()
+    streams.write(msgspec.json.encode(document) + b"\n")
 
 
-def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Nothing is cut short, so that a name can always be copied."""
-    lines = [[plain(str(cell)) or "-" for cell in row] for row in ([titles] if titles else []) + list(rows)]
-    widths = [min(_WIDEST_COLUMN, max(map(len, column))) for column in zip(*lines, strict=True)]
+def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]], wide: bool = False) -> None:
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
 
-    def show(cell: str, width: int, is_title: bool) -> str:
-        padding = " " * (width - len(cell))
-        if coloured and (is_title or cell in _COLOURS):
-            cell = typer.style(cell, fg=_COLOURS.get(cell), bold=is_title)
-        return cell + padding
+    def paint(cell: str, is_title: bool) -> str:
+        is_painted = coloured and (is_title or cell in _COLOURS)
+        return typer.style(cell, fg=_COLOURS.get(cell), bold=is_title) if is_painted else cell
 
-    for number, line in enumerate(lines):
-        cells = (show(cell, width, bool(titles) and not number) for cell, width in zip(line, widths, strict=True))
-        print("  ".join(cells).rstrip())
-    sys.stdout.flush()
+    cells = [[plain(str(cell)) for cell in row] for row in rows]
+    streams.write("".join(f"{line}\n" for line in layout.table(titles, cells, _width(wide), paint)))
 
 
-def listed(texts: Iterable[str], most: int = 6) -> str:
+def _width(wide: bool = False) -> int | None:
+    """A program that reads a pipe gets each row on one line, unless COLUMNS is set."""
+    is_limited = not wide and (sys.stdout.isatty() or os.environ.get("COLUMNS", "").isdecimal())
+    return shutil.get_terminal_size().columns if is_limited else None
+
+
+def date(when: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))
+
+
+def listed(texts: Iterable[str], most: int | None = 6) -> str:
     ordered = sorted(texts)
-    return ",".join(ordered[:most]) + (f",+{len(ordered) - most} more" if len(ordered) > most else "")
+    return ",".join(ordered[:most]) + (f",+{len(ordered) - most} more" if most and len(ordered) > most else "")
 
 
 def age(since: float | None) -> str:

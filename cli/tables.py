@@ -9,7 +9,10 @@ from rollbook.watchers import Changes, Exclusion, Group, Manifest, Snapshot, Wor
 from rollbook.watchers.fleet.entries import (
     Capacity,
     Verdict,
+    address_of,
     declaration,
+    duty_of,
+    last_words_of,
     since,
     unapplied_taints,
 )
@@ -17,12 +20,13 @@ from rollbook.watchers.fleet.entries import (
 from .output import age, listed, print_table, say
 
 
-def print_snapshot(snapshot: Snapshot) -> None:
+def print_snapshot(snapshot: Snapshot, wide: bool = False) -> None:
     workers = [snapshot.workers[name] for name in sorted(snapshot.workers)]
     excluded = [snapshot.excluded[name] for name in sorted(snapshot.excluded)]
     shown = [each for each in excluded if each.state != "helper"]
     if workers:
-        print_table(("WORKER", "MODEL", "ROLE", "URL", "READY", "TAINTS", "ADAPTERS"), map(_worker_row, workers))
+        titles = "WORKER", "MODEL", "ROLE", "URL", "READY", "TAINTS", "ADAPTERS", *("WEIGHT", "LABELS") * wide
+        print_table(titles, (_worker_row(each, wide) for each in workers), wide)
         say()
     if snapshot.groups:
         print_table(
@@ -36,27 +40,48 @@ def print_snapshot(snapshot: Snapshot) -> None:
                 )
                 for name, each in sorted(snapshot.groups.items())
             ),
+            wide,
         )
         say()
     if shown:
-        rows = ((each.name, each.state, age(since(each)), each.url, each.reason) for each in shown)
-        print_table(("NOT ROUTABLE", "STATE", "FOR", "URL", "REASON"), rows)
+        titles = "NOT ROUTABLE", "STATE", "FOR", "MODEL", "URL", *("LABELS",) * wide, "REASON"
+        print_table(titles, (_exclusion_row(each, wide) for each in shown), wide)
+        say()
+    listed_above: list[Verdict] = [*workers, *shown]
+    returned = (each for each in listed_above if each.lifecycle and each.lifecycle.state != "gone")
+    # The reason above tells of those that have not been launched again.
+    if crashed := [
+        (each.name, age(words.time), words.model, words) for each in returned if (words := last_words_of(each))
+    ]:
+        print_table(("CRASHED LATELY", "AGO", "MODEL", "REASON"), crashed, wide)
         say()
     helpers = f", {len(excluded) - len(shown)} Dynamo helper endpoints" if len(shown) < len(excluded) else ""
     say(f"{len(workers)} routable, {len(shown)} not{helpers}; {standing(snapshot)}")
 
 
-def _worker_row(worker: Worker) -> tuple[str, ...]:
+def _worker_row(worker: Worker, wide: bool) -> tuple[str, ...]:
     ready = "unconfirmed" if worker.unconfirmed else age(since(worker))
+    most = None if wide else 6
     return (
         worker.name,
         worker.model,
         worker.role,
         worker.url,
         ready,
-        listed(worker.taints) + overwritten(worker),
-        listed(worker.adapters),
+        listed(worker.taints, most) + overwritten(worker),
+        listed(worker.adapters, most),
+        *((f"{worker.weight:g}", _labels(worker)) if wide else ()),
     )
+
+
+def _exclusion_row(exclusion: Exclusion, wide: bool) -> tuple[str, ...]:
+    _, model, _ = duty_of(exclusion) or ("", "", "")
+    lasted, labels = age(since(exclusion)), [_labels(exclusion)] if wide else []
+    return exclusion.name, exclusion.state, lasted, model, address_of(exclusion), *labels, exclusion.reason
+
+
+def _labels(verdict: Verdict) -> str:
+    return listed(map("=".join, verdict.lifecycle.labels.items()), None) if verdict.lifecycle else ""
 
 
 def standing(snapshot: Snapshot) -> str:

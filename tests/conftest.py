@@ -15,7 +15,7 @@ settings.load_profile("quick")
 KEPT = "ETCD_35_BINARY", ARCH_VARIABLE
 for variable in list(os.environ):
     if (
-        variable.startswith(("ETCD", "ROLLBOOK_", "OTEL_", "GRPC_VERBOSITY", "PYTHONDONTWRITE"))
+        variable.startswith(("ETCD", "ROLLBOOK_", "OTEL_", "GRPC_VERBOSITY", "PYTHONDONTWRITE", "COLUMNS"))
         and variable not in KEPT
     ):
         del os.environ[variable]

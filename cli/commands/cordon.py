@@ -11,6 +11,7 @@ from ..acting import (
     WorkerArgument,
     YesOption,
     confirmed,
+    located,
     report,
     seconds_of,
     target_arguments,
@@ -36,6 +37,7 @@ async def cordon(
     target = target_arguments(scope, where, dry_run)
     target |= {"hold": hold, "duration": seconds_of("--for", duration)}
     async with connected(etcd) as connection:
+        worker = await located(connection, worker)
         outcomes = await confirmed(
             lambda force: watchers.cordon(connection, worker, reason=reason, force=force, **target), yes, dry_run
         )

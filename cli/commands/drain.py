@@ -19,6 +19,7 @@ from ..acting import (
     WorkerArgument,
     YesOption,
     confirmed,
+    located,
     report,
     seconds_of,
     target_arguments,
@@ -73,6 +74,7 @@ async def drain(
         raise RollbookError("; ".join([f"not idle after {timeout:g} s", *last, "what was cordoned stays so"]))
 
     async with connected(etcd) as connection:
+        worker = await located(connection, worker)
         with paced(show, lambda now: now.phase == "busy" and not json) as progress:
             drained = await confirmed(run, yes, dry_run)
     if dry_run:

@@ -5,13 +5,25 @@ from typing import Annotated
 
 from typer import Argument
 
+from rollbook.discovery import UnknownWorker
+from rollbook.discovery.etcd import Settings
 from rollbook.watchers import Snapshot, Worker
-from rollbook.watchers.fleet.entries import Capacity, Verdict, as_worker, group_of, since, state_of
+from rollbook.watchers.fleet.entries import (
+    Capacity,
+    Verdict,
+    address_of,
+    as_worker,
+    group_of,
+    last_words_of,
+    since,
+    state_of,
+)
 from rollbook.watchers.fleet.lookup import bad_records, find_all, scope_of
 from rollbook.watchers.outputs.snapshot_json import explanation_document
+from rollbook.watchers.sources.relay import relay_addresses
 
-from ..options import WORKER_HELP, EtcdOption, JsonOption, RelayOption, watched
-from ..output import age, print_json, print_table, say
+from ..options import WORKER_HELP, EtcdOption, JsonOption, RelayOption, as_registered, is_relayed, watched
+from ..output import age, date, print_json, print_table, say
 from ..runner import command
 from ..tables import capacity, hold_lines, overwritten, standing
 
@@ -29,7 +41,12 @@ async def explain(
     """
     async with watched(etcd, relay, scope_of(worker), None) as fleet:
         snapshot = fleet.current
-    for number, verdict in enumerate(find_all(snapshot, worker)):
+    servers = relay_addresses(relay) if is_relayed(etcd, relay) else Settings.resolve(etcd).addresses
+    try:
+        found = find_all(snapshot, worker)
+    except UnknownWorker:
+        found = find_all(snapshot, await as_registered(worker, servers))
+    for number, verdict in enumerate(found):
         if json:
             print_json(explanation_document(snapshot, verdict))
             continue
@@ -47,7 +64,12 @@ def _tell(snapshot: Snapshot, verdict: Verdict) -> None:
 def _facts(snapshot: Snapshot, verdict: Verdict) -> Iterator[tuple[str, object]]:
     lifecycle, mark, lasted = verdict.lifecycle, verdict.mark, age(since(verdict))
     yield "state", state_of(verdict) + (lasted and f", for {lasted}") + ", unconfirmed" * verdict.unconfirmed
-    yield "url", verdict.url
+    yield "since", date(when) if (when := since(verdict)) else ""
+    yield "url", address_of(verdict)
+    if words := last_words_of(verdict):
+        yield "last words", f"{words}, at {date(words.time)}"
+        if words.model and not as_worker(verdict):
+            yield from (("model", words.model), ("role", words.role))
     if worker := as_worker(verdict):
         config = worker.runtime_config
         yield "model", worker.model

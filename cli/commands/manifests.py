@@ -1,6 +1,5 @@
 """`manifests`."""
 
-import sys
 from typing import Annotated
 
 import yaml
@@ -13,6 +12,7 @@ from rollbook.watchers.control.manifests import as_document
 from ..options import EtcdOption, JsonOption, RelayOption, watched
 from ..output import print_json, warn
 from ..runner import command
+from ..streams import write
 
 
 @command()
@@ -38,4 +38,4 @@ async def manifests(
     if json:
         print_json(document)
     else:
-        yaml.safe_dump(document, sys.stdout, sort_keys=False)
+        write(yaml.safe_dump(document, sort_keys=False))

@@ -10,7 +10,7 @@ from rollbook.discovery.format.holds import is_blank
 from rollbook.watchers.fleet.entries import state_of
 from rollbook.watchers.outputs.snapshot_json import entry_document
 
-from ..acting import DryRunOption, ScopeOption, WorkerArgument, report, seconds_of, target_arguments
+from ..acting import DryRunOption, ScopeOption, WorkerArgument, located, report, seconds_of, target_arguments
 from ..options import EtcdOption, JsonOption, RelayOption, ScopeArgument, WhereOption, connected, watched
 from ..output import listed, print_json, print_table, say
 from ..runner import command
@@ -63,6 +63,7 @@ async def clear_marks(
     """Lift every hold, and the operator's taints and weight."""
     target = target_arguments(scope, where, dry_run)
     async with connected(etcd) as connection:
+        worker = await located(connection, worker)
         return report(await watchers.clear_marks(connection, worker, **target), "cleared", dry_run, json)
 
 

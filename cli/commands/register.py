@@ -29,7 +29,7 @@ Text = str | None
 @command(log=logging.INFO, endless=True)
 async def register(
     launch: Annotated[
-        list[str] | None, Argument(metavar="COMMAND", help="After --: an engine to launch, and to stop.")
+        list[str] | None, Argument(metavar="[-- COMMAND...]", help="An engine to launch, and to stop.")
     ] = None,
     url: Annotated[
         Text, Option("--url", metavar="URL", help="The engine, as http://HOST:PORT or tcp://IP:PORT/PATH.")

@@ -14,6 +14,7 @@ from ..acting import (
     WorkerArgument,
     YesOption,
     confirmed,
+    located,
     target_arguments,
 )
 from ..options import EtcdOption, JsonOption, WhereOption, connected
@@ -81,6 +82,7 @@ async def restart(
         )
 
     async with connected(etcd) as connection:
+        worker = await located(connection, worker)
         try:
             with paced(show, lambda step: step.stage == "draining" and bool(step.note)) as progress:
                 steps = await confirmed(run, yes, dry_run)

@@ -10,6 +10,7 @@ from rollbook.discovery.sidecar.config_files import card_schema, config_schema
 from rollbook.watchers.control.manifests import manifest_schema
 
 from ..runner import command
+from ..streams import write
 
 SCHEMAS = {"config": config_schema, "card": card_schema, "manifest": manifest_schema}
 
@@ -23,4 +24,4 @@ async def schema(kind: Annotated[str, Argument(metavar="|".join(SCHEMAS), help="
     """
     if kind not in SCHEMAS:
         raise InvalidInput(f"there is no schema {kind!r}; there are {', '.join(SCHEMAS)}")
-    print(json.dumps(SCHEMAS[kind](), indent=2), flush=True)
+    write(json.dumps(SCHEMAS[kind](), indent=2) + "\n")

@@ -10,7 +10,7 @@ from rollbook import watchers
 from rollbook.discovery import Etcd, InvalidInput, UnknownWorker
 from rollbook.watchers.fleet.lookup import find_all, scope_of
 
-from ..acting import DryRunOption, ScopeOption, report, target_arguments
+from ..acting import DryRunOption, ScopeOption, located, report, target_arguments
 from ..options import WORKER_HELP, EtcdOption, JsonOption, WhereOption, connected
 from ..runner import command
 
@@ -47,6 +47,7 @@ def _add_taint_command(edit: str, summary: str) -> None:
         arguments = target_arguments(scope, where, dry_run)
         arguments[edit] = taints
         async with connected(etcd) as connection:
+            worker = await located(connection, worker)
             if taints and not worker:
                 await _refuse_a_worker_as_a_taint(connection, taints[0])
             return report(await watchers.taint(connection, worker, **arguments), "changed", dry_run, json)

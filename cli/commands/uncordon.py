@@ -2,7 +2,7 @@
 
 from rollbook import watchers
 
-from ..acting import DryRunOption, HoldOption, ScopeOption, WorkerArgument, report, target_arguments
+from ..acting import DryRunOption, HoldOption, ScopeOption, WorkerArgument, located, report, target_arguments
 from ..options import EtcdOption, JsonOption, WhereOption, connected
 from ..runner import command
 
@@ -24,4 +24,5 @@ async def uncordon(
     """
     target = target_arguments(scope, where, dry_run)
     async with connected(etcd) as connection:
+        worker = await located(connection, worker)
         return report(await watchers.uncordon(connection, worker, hold=hold, **target), "uncordoned", dry_run, json)

@@ -7,7 +7,7 @@ from typer import Argument
 from rollbook import watchers
 from rollbook.discovery import InvalidInput
 
-from ..acting import DryRunOption, ScopeOption, report, target_arguments
+from ..acting import DryRunOption, ScopeOption, located, report, target_arguments
 from ..options import WORKER_HELP, EtcdOption, JsonOption, WhereOption, connected
 from ..runner import command
 
@@ -36,5 +36,6 @@ async def weight(
         raise InvalidInput(f"the weight is {text!r}; it must be a number, or reset") from None
     target = target_arguments(scope, where, dry_run)
     async with connected(etcd) as connection:
-        results = await watchers.set_weight(connection, *named, weight=value, **target)
+        worker = await located(connection, named[0] if named else None)
+        results = await watchers.set_weight(connection, worker, weight=value, **target)
     return report(results, "changed", dry_run, json)
