@@ -7,7 +7,9 @@ import anyio
 
 from . import report
 
-_NAMES = "watch cache shapes load groups interfaces page relay routing affinity ranks sidecar drain recovery capacity"
+_NAMES = """
+watch cache shapes load groups interfaces page events relay routing affinity ranks sidecar drain recovery capacity
+"""
 SUITES = _NAMES.split()
 
 parser = argparse.ArgumentParser(prog="python -m bench")
