@@ -48,6 +48,7 @@ SECTIONS = {
     },
     "Feed routers": {
         "serve": "Serve the fleet over gRPC and HTTP.",
+        "push": "Keep an SGLang or a vLLM router's workers current.",
     },
 }
 COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}

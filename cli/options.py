@@ -70,13 +70,13 @@ async def as_registered(worker: str, servers: Iterable[str]) -> str:
 
 @asynccontextmanager
 async def watched(
-    etcd: str | None, relay: str | None, scope: str, where: list[str] | None, timeout: float | None = None
+    etcd: str | None, relay: str | None, scope: str, where: list[str] | Selector | None, timeout: float | None = None
 ) -> AsyncIterator[Watch]:
     if etcd and relay:
         raise InvalidInput("give --etcd or --relay, not both")
     # Before connecting, so that a typing error is named even while etcd is away.
     parse_scope(scope)
-    selector = Selector.parse(where or ())
+    selector = where if isinstance(where, Selector) else Selector.parse(where or ())
     connection = (
         connect_relay(relay, timeout=timeout or patience())
         if is_relayed(etcd, relay)

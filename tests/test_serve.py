@@ -12,7 +12,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from rollbook.discovery import AccessDenied, InvalidInput
 from rollbook.watchers import connect_relay, watch
-from rollbook.watchers.outputs.traefik import route_prefix
+from rollbook.watchers.outputs.routes import route_prefix
 from rollbook.watchers.serve import Access
 from rollbook.watchers.serve import encoder as encoding
 from rollbook.watchers.wire import SERVICE
@@ -161,8 +161,8 @@ async def test_it_starts_without_etcd_and_never_passes_that_off_as_an_empty_flee
         await updates.read()
         cluster.kill()
         assert (await updates.read()).status == pb.STALE
-        assert [(await client.get(path)).status for path in feeds] == [200] * 4
-        stale = await client.get("/feeds/prometheus?scope=prod&model=llama")
+        assert [(await client.get(path)).status for path in feeds] == [503] * 3 + [200]
+        stale = await client.get("/feeds/prometheus?scope=prod&model=llama&allow_stale=true")
         assert stale.headers["X-Rollbook-Status"] == "stale" and len(await stale.json()) == 1
 
 

@@ -1,4 +1,4 @@
-"""Reading a user's TOML, YAML or JSON file."""
+"""Reading a user's file: text, TOML, YAML or JSON."""
 
 import json
 import tomllib
@@ -17,17 +17,23 @@ MAX_FILE_BYTES = 4 << 20
 MAX_EXPANDED_BYTES = 32 << 20
 
 
-def read_table(path: Path) -> dict[str, Any]:
-    if (parse := _PARSERS.get(path.suffix.lower())) is None:
-        raise InvalidInput("the file's name must end in .toml, .yaml, .yml or .json")
+def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InvalidInput(f"the file is larger than {MAX_FILE_BYTES >> 20} MiB")
-        document = parse(path.read_text(encoding="utf-8-sig"))
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InvalidInput(str(error.strerror)) from None
     except UnicodeError:
         raise InvalidInput("the file is not UTF-8 text; save it as UTF-8") from None
+
+
+def read_table(path: Path) -> dict[str, Any]:
+    if (parse := _PARSERS.get(path.suffix.lower())) is None:
+        raise InvalidInput("the file's name must end in .toml, .yaml, .yml or .json")
+    text = read_text(path)
+    try:
+        document = parse(text)
     except RecursionError:
         raise InvalidInput("the file is nested too deeply") from None
     except (ValueError, yaml.YAMLError) as error:

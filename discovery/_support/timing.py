@@ -33,6 +33,12 @@ class Timing:
     """One that has asked for a routing feed, and doesn't ask again within this time, is no proxy."""
     settle: float = 0.5
     """For a router that doesn't report, to apply what it was sent."""
+    reload_pause: float = 1.0
+    """The least time between two reloads of a router, and between two looks at one that is in order."""
+    reload_timeout: float = 30.0
+    """For a file to be rendered, and for a reload command to end."""
+    load_timeout: float = 10.0
+    """A router that still tells another stamp this long after a reload has refused the file."""
 
     @property
     def longest_silence(self) -> float:

@@ -27,7 +27,7 @@ class Frontend(Struct, frozen=True, kw_only=True, omit_defaults=True):
     using: frozenset[str] = frozenset()
     """The workers that have left service and still have requests from it, and their groups."""
     silent: bool = False
-    """Its `serve` has lost touch with it."""
+    """The process that speaks for it has lost touch with it, or is stopping."""
 
     def __str__(self) -> str:
         return " ".join(filter(None, (self.kind, self.name, self.host and f"on {self.host}")))

@@ -57,10 +57,11 @@ class Announcer:
         await self._etcd.sustain(self._keep_stored, lambda error: self._fail(str(error)))
 
     async def sign_off(self) -> None:
-        """One that speaks for others just vanishes, since they may go on routing."""
+        """One that speaks for others, or for a router that it leaves silent, just vanishes: they may go on routing."""
 
         async def leave(link: Link) -> None:
-            if len(self._describe().frontends) == 1:
+            me, *others = self._describe().frontends
+            if not (others or me.silent):
                 with suppress(EtcdError):
                     await link.txn([ops.overwrite(self._key, own_record(SIGNED_OFF))])
             await link.revoke(lease.id)

@@ -13,7 +13,7 @@ from aiohttp import web
 from rollbook.discovery import ModelCard, register
 from rollbook.discovery._support.http import serving_http
 from rollbook.watchers import cordon, uncordon, watch
-from rollbook.watchers.outputs.traefik import route_prefix
+from rollbook.watchers.outputs.routes import route_prefix
 from tests.rig.certificates import Authority
 from tests.rig.llama import Llama, chat, is_whole
 from tests.rig.ports import free_port
@@ -116,7 +116,7 @@ async def test_traefik_routes_chats_and_follows_a_cordon(cluster, etcd, model, t
             await cordon(etcd, llamas[0].url)
             await settles_on({llamas[1].url})
             await cordon(etcd, llamas[1].url, force=True)
-            await settles_on(404)
+            await settles_on(503)
             await uncordon(etcd, scope="default", hold="worker")
             hostile = ModelCard(name="x`) || PathPrefix(`/")
             async with register(etcd, ENDPOINT, hostile, url=llamas[0].url):

@@ -1,17 +1,64 @@
 """The routable workers that a proxy or a monitor can call."""
 
+import ipaddress
 import re
 from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from rollbook.discovery._support.addresses import check_host
+from rollbook.discovery.errors import InvalidInput
 
 from ..fleet.entries import Worker
 from ..fleet.snapshot import Snapshot
 
+_URL = re.compile(r"(https?)://(([\w.-]{1,253}|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?)(/[\w./~-]*)?", re.ASCII)
 
-def http_workers(snapshot: Snapshot) -> Iterator[tuple[Worker, str, str, str]]:
-    """With each one's scheme, host and path. One bad URL would make a proxy refuse the whole feed."""
-    for name in sorted(snapshot.workers):
-        worker = snapshot.workers[name]
-        if parts := re.fullmatch(
-            r"(https?)://((?:[\w.-]+|\[[\da-fA-F:.]+\])(?::\d{1,5})?)(/[\w./~-]*)?", worker.url, re.ASCII
-        ):
-            yield worker, parts[1], parts[2], (parts[3] or "").rstrip("/")
+
+class Location(NamedTuple):
+    """The parts of an HTTP URL. None of them needs quoting in any router's syntax."""
+
+    scheme: str
+    authority: str
+    """The host, and the port if the URL has one."""
+    host: str
+    """An IPv6 address keeps its brackets."""
+    port: int
+    path: str
+
+
+@lru_cache(maxsize=1 << 16)
+def locate(url: str) -> Location | None:
+    """None for a URL that is not plain HTTP or HTTPS. One bad URL would make a proxy refuse the whole feed."""
+    if not (parts := _URL.fullmatch(url)):
+        return None
+    scheme, authority, host, port, path = parts.groups("")
+    number = int(port or (443 if scheme == "https" else 80))
+    if not 0 < number < 65536 or (host.startswith("[") and not is_ip(host)):
+        return None
+    return Location(scheme, authority, host, number, path.rstrip("/"))
+
+
+@lru_cache(maxsize=1 << 16)
+def is_ip(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).version == (6 if host.startswith("[") else 4)
+    except ValueError:
+        return False
+
+
+def http_url(url: str, setting: str) -> str:
+    """The error doesn't repeat a URL, which may hold a password."""
+    if not locate(url):
+        raise InvalidInput(f"{setting} must be http://HOST:PORT or https://HOST:PORT, with no credentials and no query")
+    check_host(urlsplit(url).hostname or "")
+    return url.rstrip("/")
+
+
+def http_workers(snapshot: Snapshot) -> Iterator[tuple[Worker, Location]]:
+    """In the order of their names."""
+    workers = snapshot.workers._trie
+    for name in sorted(workers):
+        if location := locate((worker := workers[name]).url):
+            yield worker, location

@@ -10,10 +10,10 @@ from .http_workers import http_workers
 def prometheus_targets(snapshot: Snapshot) -> list[dict[str, Any]]:
     return [
         {
-            "targets": [host],
+            "targets": [location.authority],
             "labels": {
-                "__scheme__": scheme,
-                "__metrics_path__": f"{path}/metrics",
+                "__scheme__": location.scheme,
+                "__metrics_path__": f"{location.path}/metrics",
                 "rollbook_worker": worker.name,
                 "rollbook_model": worker.model,
                 "rollbook_role": worker.role,
@@ -25,5 +25,5 @@ def prometheus_targets(snapshot: Snapshot) -> list[dict[str, Any]]:
                 },
             },
         }
-        for worker, scheme, host, path in http_workers(snapshot)
+        for worker, location in http_workers(snapshot)
     ]

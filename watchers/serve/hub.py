@@ -18,6 +18,7 @@ from rollbook.discovery.registrar.worker_keys import keyspace
 
 from ..control.frontends import Listed, stored_records, with_lags
 from ..control.upkeep import Upkeep
+from ..fleet.departed import Departed
 from ..fleet.selector import ANY, Selector
 from ..monitoring.history import History, keeping_history
 from ..sources.direct import EtcdSource
@@ -59,6 +60,7 @@ class Hub:
         self.timing = settings.timing
         self.clients = Clients(settings)
         self.pollers = Pollers(self.clients, settings.timing)
+        self.departed = Departed()
         self._settings, self._services = settings, services
         self._etcd: Etcd | None = None
         self._history: History | None = None
@@ -72,7 +74,8 @@ class Hub:
                 async with self.clients.announced(self._etcd, mirror.roll_call, upkeep.may_write):
                     if await self.clients.flush():
                         await mirror.prove_current(0)
-                    with keeping_history(mirror.view) as self._history:
+                    with keeping_history(mirror.view) as self._history, mirror.view.listening(self.departed.follow):
+                        self.departed.follow(mirror.view.current)
                         self.synced.set(mirror)
                         await upkeep.run()
 

@@ -1,6 +1,7 @@
 """The proxies that poll a routing feed, as frontends."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -25,6 +26,9 @@ class _Poller:
     interval: float = 0
     timer: asyncio.TimerHandle | None = None
 
+    def fetch(self, roll_call: int) -> None:
+        self.fetched = roll_call
+
     @property
     def has_hung_up(self) -> bool:
         return self.connection is None or self.connection.is_closing()
@@ -42,9 +46,10 @@ class Pollers:
         self._alike: dict[tuple[str, str, str], list[_Poller]] = {}
         self._count = 0
 
-    def polled(self, request: web.Request, scope: str, roll_call: int) -> None:
-        if "Sec-Fetch-Dest" in request.headers:  # A browser.
-            return
+    def polled(self, request: web.Request, scope: str) -> Callable[[int], None] | None:
+        """Gives a function to call with the roll call that the answer reflects, if there is to be an answer."""
+        if request.method != "GET" or "Sec-Fetch-Dest" in request.headers:  # The header is a browser's.
+            return None
         loop = asyncio.get_running_loop()
         key = request.remote or "", request.raw_path, request.headers.get("User-Agent", "")
         poller = self._find(key, request.transport, scope)
@@ -52,10 +57,11 @@ class Pollers:
         if poller.timer and poller.polled_at is not None:
             poller.timer.cancel()
             poller.interval = max(loop.time() - poller.polled_at, poller.interval / 2)
-        poller.fetched, poller.polled_at = roll_call, loop.time()
+        poller.polled_at = loop.time()
         patience = max(self._timing.second_poll, poller.interval and 2 * poller.interval + self._timing.ping_timeout)
         poller.timer = loop.call_later(patience, self._miss, key, poller)
         self._clients.put(poller.frontend)
+        return poller.fetch
 
     def _find(self, key: tuple[str, str, str], connection: asyncio.BaseTransport | None, scope: str) -> _Poller:
         alike = self._alike.get(key, [])

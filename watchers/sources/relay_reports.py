@@ -43,6 +43,8 @@ class RelayReporter:
                 await openers.next()
 
     async def sign_off(self) -> None:
+        if self._describe().silent:  # Its router goes on, so the relay must count it as lost.
+            return
         self._signing_off = True
         self._news.set(None)
         if self._openers.value and not self._has_warned:

@@ -1,22 +1,16 @@
 """Running an operator's command for one worker."""
 
-import os
-import signal
-import subprocess
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-import anyio
-
+from rollbook.discovery._support.shell import run_shell
 from rollbook.discovery.errors import RollbookError
 
 from ...fleet.entries import Verdict
 
-_STDERR = 2
-
 
 async def run_for(command: str, verdict: Verdict) -> None:
-    """What a worker says of itself reaches the shell only as variables. Output goes to our standard error."""
+    """What a worker says of itself reaches the shell only as variables."""
     group = verdict.lifecycle and verdict.lifecycle.group
     variables = {
         "ROLLBOOK_WORKER": verdict.name,
@@ -26,15 +20,5 @@ async def run_for(command: str, verdict: Verdict) -> None:
     }
     with suppress(ValueError):
         variables["ROLLBOOK_WORKER_HOST"] = urlsplit(verdict.url).hostname or ""
-    environment = {**os.environ, **{name: value.replace("\0", "") for name, value in variables.items()}}
-    process = await anyio.open_process(
-        command, stdin=subprocess.DEVNULL, stdout=_STDERR, stderr=None, env=environment, start_new_session=True
-    )
-    try:
-        status = await process.wait()
-    finally:
-        if process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGTERM)
-    if status:
+    if status := await run_shell(command, variables):
         raise RollbookError(f"the command exited with status {status} for {verdict.name}")

@@ -8,13 +8,13 @@ from typing import Generic, TypeVar
 
 from rollbook.discovery._support.telemetry import log
 
+from ...fleet.departed import Departed
 from ...fleet.index import matching
 from ...fleet.selector import Selector
 from ...fleet.snapshot import Snapshot
 from ..selection import NoMatch, no_match
 from .balancer import Balancer
 from .connection_errors import Fault
-from .departed import Departed
 from .request import Request
 from .worker_client import WorkerClient
 

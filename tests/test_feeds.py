@@ -1,0 +1,43 @@
+"""What a proxy that polls `serve` can rely on."""
+
+import aiohttp
+
+from tests.rig.records import registered, worker, write
+from tests.rig.serving import served
+from tests.rig.timing import QUICK
+from tests.rig.waiting import eventually
+from tests.rig.wire import Wire
+
+
+async def get(serving, path):
+    async with aiohttp.request("GET", f"http://{serving.http}/feeds/{path}") as response:
+        return await response.json() if response.status == 200 else response.status
+
+
+async def synced(serving):
+    async def answers():
+        return await get(serving, "snapshot") != 503
+
+    await eventually(answers)
+
+
+async def test_a_server_that_has_lost_etcd_unawares_gives_no_older_fleet(cluster, etcd):
+    with Wire(cluster.endpoints) as wire:
+        async with served(wire.address, timing=QUICK) as serving:
+            await synced(serving)
+            wire.freeze()
+            await write(etcd, worker(1))
+            assert await get(serving, "snapshot") == 503
+            assert (await get(serving, "snapshot?allow_stale=true"))["workers"] == []
+
+
+async def test_a_route_outlasts_its_last_worker_and_no_parameter_is_ignored(cluster, etcd):
+    async with served(cluster.endpoints) as serving:
+        await synced(serving)
+        async with registered(etcd):
+            assert "worker-1" in str(await get(serving, "traefik"))
+        services = (await get(serving, "traefik?scope=prod"))["http"]["services"].values()
+        assert [each["loadBalancer"]["servers"] for each in services if "loadBalancer" in each] == [[]]
+        assert await get(serving, "traefik?scope=test") == await get(serving, "traefik?model=other") == {}
+        ignored = "prefer=a:1", "scope=a&scope=b", "role=prefill", "allow_stale=maybe"
+        assert [await get(serving, f"traefik?{query}") for query in ignored] == [400] * 4

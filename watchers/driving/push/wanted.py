@@ -1,0 +1,43 @@
+"""What a router should have, by one snapshot."""
+
+from typing import NamedTuple
+
+from ...fleet.entries import Worker, as_worker, group_name_of
+from ...fleet.snapshot import Snapshot
+from ...outputs.options import Options
+from .api import Addition
+
+
+class Wanted(NamedTuple):
+    workers: dict[str, Addition]
+    """By URL, as are the next two."""
+    names: dict[str, set[str]]
+    """Of every worker, routable or not, and of its group."""
+    models: dict[str, set[str]]
+    """What each worker with a card can be asked for."""
+    left_out: dict[str, str]
+    is_uneven: bool
+    """Workers of one role are due different shares, which neither router can follow."""
+
+
+def wanted_by(snapshot: Snapshot, options: Options) -> Wanted:
+    """Raises if it can't tell which model the router is for."""
+    callable = [worker for worker, _ in options.callable_workers(snapshot)]
+    options.left_out.update((each.name, "the router has no encode role") for each in callable if each.role == "encode")
+    due = options.model.due(snapshot, (each for each in callable if each.role != "encode"), options.left_out)
+    workers = [snapshot.workers[name] for name in due]
+    names, models = dict[str, set[str]](), dict[str, set[str]]()
+    for verdict in snapshot.verdicts():
+        url = verdict.url.rstrip("/")
+        names.setdefault(url, set()).update(filter(None, (verdict.name, group_name_of(verdict))))
+        if worker := as_worker(verdict):
+            models.setdefault(url, set()).update((worker.model,), worker.aliases, worker.adapters)
+    is_uneven = len({(each.role, round(due[each.name], 9)) for each in workers}) > len({each.role for each in workers})
+    additions = (_addition(each, options.model.name or each.model) for each in workers)
+    return Wanted({each.url: each for each in additions}, names, models, options.left_out, is_uneven)
+
+
+def _addition(worker: Worker, model: str) -> Addition:
+    bootstrap = worker.runtime_config.disaggregated_endpoint if worker.role == "prefill" else None
+    role = "regular" if worker.role == "aggregated" else worker.role
+    return Addition(worker.url.rstrip("/"), model, role, bootstrap.bootstrap_port if bootstrap else None)
