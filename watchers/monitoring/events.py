@@ -1,9 +1,9 @@
 """What happened to a fleet, as one record each, and how to ask for some of them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -85,15 +85,15 @@ class EventQuery:
     """0 for no end."""
 
     @cached_property
-    def _pattern(self) -> WorkerPattern:
-        return WorkerPattern(self.worker)
+    def _is_worker(self) -> Callable[[str, str], bool]:
+        return lru_cache(maxsize=4096)(WorkerPattern(self.worker).fits)
 
     def matches(self, event: Event) -> bool:
         if event.time < self.since or 0 < self.until < (event.time if event.began is None else event.began):
             return False
         return event.kind == "gap" or (
             self.model in ("", event.model)
-            and (not self.worker or self._pattern.fits(event.worker, event.url))
+            and (not self.worker or self._is_worker(event.worker, event.url))
             and (not self.scope or self._is_in_scope(event))
         )
 
