@@ -16,7 +16,7 @@ from rollbook.discovery.format.taints import checked_taints
 from rollbook.discovery.registrar import marks
 from rollbook.discovery.registrar.worker_keys import keyspace
 
-from ..fleet.entries import as_worker, is_foreign, is_only_a_mark, namespace_of
+from ..fleet.entries import as_worker, has_departed, is_foreign, namespace_of
 from ..fleet.selector import ANY, Selector
 from ..fleet.snapshot import Snapshot
 from .budgets import describe_holds
@@ -161,7 +161,7 @@ async def prune_marks(
         def edit(mark: Mark) -> Mark:
             return UNMARKED if now - (mark.gone_since or now) >= older_than else mark
 
-        if not is_only_a_mark(verdicts[name]):  # It is back, so its absence must not count later.
+        if not has_departed(verdicts[name]):  # It is back, so its absence must not count later.
             await marks.edit_mark(etcd, name, lambda mark: mark, dry_run=dry_run)
             return ActionResult(name, False, note="it is back")
         _, mark = await marks.edit_mark(etcd, name, edit, dry_run=dry_run, only_if_gone=True)
@@ -169,7 +169,7 @@ async def prune_marks(
             return ActionResult(name, True)
         return ActionResult(name, False, note=f"it is known to be gone for only {max(0, now - mark.gone_since):.0f} s")
 
-    due = [name for name, each in verdicts.items() if is_only_a_mark(each) or (each.mark and each.mark.gone_since)]
+    due = [name for name, each in verdicts.items() if has_departed(each) or (each.mark and each.mark.gone_since)]
     return await for_each(due, prune)
 
 

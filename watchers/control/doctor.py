@@ -21,7 +21,7 @@ from rollbook.discovery.format.keys import Keyspace
 from rollbook.discovery.format.records import is_cordoned
 from rollbook.discovery.registrar.worker_keys import keyspace_of
 
-from ..fleet.entries import Exclusion, Worker, is_only_a_mark, unapplied_taints
+from ..fleet.entries import Exclusion, Worker, has_departed, unapplied_taints
 from ..sources.listing import list_once
 
 _DEFAULT_QUOTA = 2 << 30
@@ -274,7 +274,7 @@ def _examine(verdict: Worker | Exclusion) -> Finding | None:
         return Finding("error", "invalid", f"{name}: {verdict.reason}", advice)
     if verdict.state == "incomplete":
         return Finding("warning", "orphaned", f"{name}: {verdict.reason}", "if this lasts, restart the worker")
-    if is_only_a_mark(verdict) and not verdict.last_words:
+    if has_departed(verdict) and not verdict.last_words:
         return Finding(
             "warning",
             "orphaned",

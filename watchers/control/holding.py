@@ -30,7 +30,7 @@ from rollbook.discovery.format.records import Hold, is_cordoned, read_mark
 from rollbook.discovery.registrar.marks import Edit, edit_mark
 from rollbook.discovery.registrar.worker_keys import keyspace
 
-from ..fleet.entries import as_worker, group_name_of, is_only_a_mark
+from ..fleet.entries import as_worker, group_name_of, has_departed
 from ..fleet.snapshot import Snapshot
 from ..sources.listing import list_once
 from .budgets import WouldEmpty, check_budgets
@@ -154,7 +154,7 @@ class _MarkWriter:
 
     def _witness(self) -> bytes:
         """A key to touch when a write gets no answer, so that it can't arrive late and bring back a lifted hold."""
-        name = min(self.edits, key=lambda name: is_only_a_mark(self.listed.get(name)))
+        name = min(self.edits, key=lambda name: has_departed(self.listed.get(name)))
         verdict = self.listed.get(name)
         return self._keys.key("mdc" if verdict and as_worker(verdict) else "lifecycle", name)
 

@@ -18,7 +18,7 @@ from rollbook.discovery.frontends.roll import Roll
 from rollbook.discovery.registrar.desired import is_headless
 from rollbook.discovery.registrar.marks import edit_mark
 
-from ..fleet.entries import Exclusion, Verdict, group_name_of, is_only_a_mark
+from ..fleet.entries import Exclusion, Verdict, group_name_of, has_departed
 from ..fleet.snapshot import Snapshot
 from ..watching import watch
 from .holding import Held
@@ -80,7 +80,7 @@ class _Proof:
         readings = {name: each.read(snapshot.get(name), self._roll.is_wiped) for name, each in self._counters.items()}
         for name, leaving in list(self.busy.items()):
             verdict, sending, engines = snapshot.get(name), self._roll.who_may_send(leaving), self._engines[name]
-            is_there = verdict and not verdict.unconfirmed and not is_only_a_mark(verdict) and not self._roll.is_wiped
+            is_there = verdict and not verdict.unconfirmed and not has_departed(verdict) and not self._roll.is_wiped
             if verdict and is_there and self._hold not in holds_of(verdict.mark):
                 raise RollbookError(f"{name} was uncordoned while it drained")
             now = judge_drain(name, sending, [readings[each] for each in engines])
@@ -122,7 +122,7 @@ class _Counter:
     def read(self, verdict: Verdict | None, is_wiped: bool) -> Reading:
         if is_wiped or (verdict and verdict.unconfirmed):
             return Reading(unknown="its count was lost with etcd's data")
-        if verdict is None or is_only_a_mark(verdict):
+        if verdict is None or has_departed(verdict):
             return Reading(unknown="it is no longer registered, and its engine may still have requests")
         lifecycle, mark = verdict.lifecycle, verdict.mark
         if lifecycle is None:

@@ -14,7 +14,7 @@ from rollbook.discovery.format.records import is_cordoned
 from rollbook.discovery.registrar.marks import tend_mark
 from rollbook.discovery.registrar.worker_keys import keyspace
 
-from ..fleet.entries import Exclusion, Verdict, is_only_a_mark, unapplied_taints
+from ..fleet.entries import Exclusion, Verdict, has_departed, unapplied_taints
 from ..fleet.snapshot import Snapshot
 from ..sources.publisher import Publisher
 from .target import ActionResult, for_each
@@ -31,7 +31,7 @@ def due_time(verdict: Verdict | None) -> float:
         return 0
     if mark is None:
         return math.inf
-    if is_only_a_mark(verdict):
+    if has_departed(verdict):
         return next_expiry(mark) if mark.gone_since and mark.lease in ("", "0") else 0
     return 0 if unapplied_taints(verdict) or not (verdict.lifecycle or mark.lease) else upkeep_due(mark)
 

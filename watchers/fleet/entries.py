@@ -312,9 +312,9 @@ def failure_of(verdict: Verdict | None) -> Failure:
 
 def is_foreign(verdict: Verdict | None) -> bool:
     """It is registered, and not by rollbook."""
-    return verdict is not None and verdict.lifecycle is None and not is_only_a_mark(verdict)
+    return verdict is not None and verdict.lifecycle is None and not has_departed(verdict)
 
 
-def is_only_a_mark(entry: Entry | None) -> bool:
+def has_departed(entry: Entry | None) -> bool:
     """The worker has gone, and left only an operator's mark or its last words behind."""
     return isinstance(entry, Exclusion) and entry.state == "gone" and entry.lifecycle is None

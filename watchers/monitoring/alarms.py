@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rollbook.discovery._support.telemetry import log, tracer
 from rollbook.discovery.registrar.desired import takes_traffic
 
-from ..fleet.entries import Exclusion, Verdict, Worker, duty, is_only_a_mark
+from ..fleet.entries import Exclusion, Verdict, Worker, duty, has_departed
 from ..fleet.snapshot import Snapshot
 from ..watching import Watch
 
@@ -35,7 +35,7 @@ class Alarms:
         alarms = []
         relisted = older.status != "live" and snapshot.status == "live"
         for name, entry in changes.entries().items():
-            if (was := older.get(name)) and not is_only_a_mark(was) and (entry is None or is_only_a_mark(entry)):
+            if (was := older.get(name)) and not has_departed(was) and (entry is None or has_departed(entry)):
                 if name in lost:
                     alarms.append(Alarm("worker_lost", name, "its lease ended, and it never signed off", name))
                 # Under a selector, it may only have stopped matching.

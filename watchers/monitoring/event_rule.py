@@ -14,7 +14,7 @@ from ..fleet.entries import (
     address_of,
     declaration,
     duty_of,
-    is_only_a_mark,
+    has_departed,
     last_words_of,
     namespace_of,
     state_of,
@@ -50,7 +50,7 @@ def manifest_event(was: Manifest | None, now: Entry | None) -> Event | None:
 
 
 def _comings_and_goings(was: Verdict | None, now: Verdict | None, is_lost: bool, is_late: bool) -> Iterator[_Told]:
-    before, after = (None if is_only_a_mark(each) else each for each in (was, now))
+    before, after = (None if has_departed(each) else each for each in (was, now))
     words = now and last_words_of(now)
     if words and words != (was and last_words_of(was)):
         yield "crash", str(words), {"exit_status": words.exit_status}

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from ..fleet.entries import Verdict, is_only_a_mark, last_words_of, namespace_of, since, state_of
+from ..fleet.entries import Verdict, has_departed, last_words_of, namespace_of, since, state_of
 from ..fleet.model_reports import Cause, Duty, Memory, ModelReport, model_reports
 from ..fleet.snapshot import Snapshot
 from ..sources.publisher import Publisher
@@ -110,7 +110,7 @@ class History:
     def _time_state(self, name: str, was: Verdict | None, new: Verdict | None, when: float | None) -> None:
         if new is None or was is None or state_of(was) != state_of(new):
             self._entered.pop(name, None)
-            if new and when and not (is_only_a_mark(new) and last_words_of(new)):
+            if new and when and not (has_departed(new) and last_words_of(new)):
                 self._entered[name] = state_of(new), when
 
     def _record(self, events: list[Event]) -> list[Event]:

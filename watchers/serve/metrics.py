@@ -14,7 +14,7 @@ from rollbook.discovery.format.holds import holds_of
 
 from ..control.frontends import Listed
 from ..fleet.declared import by_model
-from ..fleet.entries import Capacity, duty_of, is_only_a_mark, last_words_of, namespace_of, unit_of
+from ..fleet.entries import Capacity, duty_of, has_departed, last_words_of, namespace_of, unit_of
 from ..fleet.model_reports import ModelReport
 from ..fleet.snapshot import Snapshot
 from ..monitoring.events import EventQuery, count_falls
@@ -115,7 +115,7 @@ def _of_cordons(snapshot: Snapshot) -> Gauge:
     began = {}
     for each in snapshot.excluded.values():
         times = [hold.since for hold in holds_of(each.mark).values() if hold.since and not hold.until]
-        if times and not is_only_a_mark(each):
+        if times and not has_departed(each):
             began[each.name, *(duty_of(each) or (namespace_of(each.name), ""))[:2]] = min(times)
     oldest = dict(heapq.nsmallest(MOST_NAMED, began.items(), key=lambda each: each[1]))
     return _gauge("worker_cordon_timestamp_seconds", "When its oldest hold with no end began", _WORKER, oldest)

@@ -16,7 +16,7 @@ from ..fleet.entries import (
     Worker,
     as_worker,
     group_of,
-    is_only_a_mark,
+    has_departed,
     state_of,
 )
 from ..fleet.snapshot import Snapshot
@@ -172,7 +172,7 @@ def _is_absent(entry: Entry | None) -> bool:
     if not isinstance(entry, Exclusion):
         return entry is None
     cordoned = entry.mark is not None and entry.mark.cordoned
-    return not cordoned and entry.lifecycle is None and (state_of(entry) == "incomplete" or is_only_a_mark(entry))
+    return not cordoned and entry.lifecycle is None and (state_of(entry) == "incomplete" or has_departed(entry))
 
 
 def _awaits_members(found: Group, was: Group) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from ...fleet.entries import Verdict, Worker, as_worker, duty, group_name_of, is_only_a_mark
+from ...fleet.entries import Verdict, Worker, as_worker, duty, group_name_of, has_departed, last_words_of
 from ...fleet.snapshot import Snapshot
 from .stamps import Stamps, duty_digest
 
@@ -32,7 +32,7 @@ def incarnation_of(verdict: Verdict | None) -> str:
 
 
 def has_left(verdict: Verdict | None) -> bool:
-    return verdict is None or is_only_a_mark(verdict)
+    return verdict is None or has_departed(verdict)
 
 
 class Returns:
@@ -40,7 +40,7 @@ class Returns:
 
     def __init__(self, before: Snapshot, stamps: Stamps) -> None:
         self._stamps = stamps
-        self._known = {each.name for each in before.verdicts()}
+        self._known = {each.name for each in before.verdicts() if each.mark or not has_left(each)}
         self._successors: dict[str, str] = {}
 
     def lack(self, snapshot: Snapshot, unit: list[Verdict], outgoing: Mapping[str, str]) -> str:
@@ -49,7 +49,8 @@ class Returns:
             name, now = before.name, snapshot.get(before.name)
             if now is None or has_left(now) or now.unconfirmed:
                 if not self.successor(snapshot, before) and (as_worker(before) or len(unit) == 1):
-                    return f"{name} is not registered"
+                    words = last_words_of(now) if now else None
+                    return f"{name} is not registered" + (f": {words}" if words else "")
             elif outgoing.get(name) == incarnation_of(now):
                 return f"{name} has not restarted"
             elif now.lifecycle and now.lifecycle.state != "ready":
