@@ -30,6 +30,7 @@ async def dial(settings: Settings, token: Token, failed: Server | None) -> Link:
     tried: list[Link] = []
     errors: defaultdict[str, list[EtcdError]] = defaultdict(list)
     winner = chosen = None
+    open_to_all: set[Link] = set()
 
     async def try_name(name: str, done: anyio.Event) -> None:
         try:
@@ -47,7 +48,8 @@ async def dial(settings: Settings, token: Token, failed: Server | None) -> Link:
     async def try_link(link: Link, refused: anyio.Event) -> None:
         nonlocal winner
         try:
-            await link.reach()
+            if await link.reach():
+                open_to_all.add(link)
         except EtcdError as error:
             errors[link.server.name].append(error)
             refused.set()
@@ -66,7 +68,8 @@ async def dial(settings: Settings, token: Token, failed: Server | None) -> Link:
             refusals = [[each for each in some if isinstance(each, AccessDenied)] for some in errors.values()]
             kind, causes = (AccessDenied, refusals) if all(refusals) else (Unreachable, list(errors.values()))
             raise kind("; ".join(sorted(str(each) for some in causes for each in some)))
-        await _log_in(winner, token)
+        if token.text or winner not in open_to_all:
+            await _log_in(winner, token)
         chosen = winner
         return chosen
     finally:

@@ -23,6 +23,8 @@ from .settings import Settings
 
 M = TypeVar("M", bound=Message)
 
+RANGE_TIMEOUT = 30
+
 
 class Token:
     """The login that a connection's links share, since each login costs the server about 100 ms."""
@@ -62,10 +64,12 @@ class Link:
         self.fail(Unreachable(f"the connection to etcd at {self.address} was closed"))
         await self._channel.close()
 
-    async def reach(self) -> None:
-        """Prove, without logging in, that the member is there and has a quorum."""
+    async def reach(self) -> bool:
+        """Prove, without logging in, that the member is there and has a quorum. True if it asks for no login."""
         with suppress(LoginNeeded, Forbidden):
             await self._send("KV/Range", pb.Range(key=b"\0"), pb.RangeReply, self.timing.ping_timeout, "")
+            return True
+        return False
 
     async def ping(self) -> None:
         """Prove that the member has a quorum and accepts our login."""
@@ -79,8 +83,7 @@ class Link:
         return (await self.call("KV/Range", request, pb.RangeReply, self.timing.ping_timeout)).header.revision
 
     async def range(self, span: Span, *, limit: int = 0, revision: int = 0, keys_only: bool = False) -> pb.RangeReply:
-        request = pb.Range(key=span.start, range_end=span.end, limit=limit, revision=revision, keys_only=keys_only)
-        return await self.call("KV/Range", request, pb.RangeReply, timeout=30)
+        return await self.call("KV/Range", ops.page(span, limit, revision, keys_only), pb.RangeReply, RANGE_TIMEOUT)
 
     async def txn(self, steps: Iterable[pb.Op], guards: Iterable[pb.Guard] = ()) -> pb.TxnReply:
         """Run all the steps at one revision if all the guards hold, else none."""

@@ -20,8 +20,8 @@ class Span(NamedTuple):
     end: bytes = b""
 
 
-def get(span: Span) -> pb.Op:
-    return pb.Op(range=pb.Range(key=span.start, range_end=span.end))
+def page(span: Span, limit: int = 0, revision: int = 0, keys_only: bool = False) -> pb.Range:
+    return pb.Range(key=span.start, range_end=span.end, limit=limit, revision=revision, keys_only=keys_only)
 
 
 def put(key: bytes, value: bytes, lease: int = 0) -> pb.Op:

@@ -1,14 +1,17 @@
 """Listing spans of keys in pages, all at one revision."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import anyio
 from anyio.lowlevel import checkpoint
 from anyio.streams.memory import MemoryObjectSendStream
 
 from .._support.tasks import background
+from ..errors import NoSpace, TooLarge
 from . import etcd_pb2 as pb
-from .link import Link
+from . import ops
+from .link import RANGE_TIMEOUT, Link
 from .ops import Span
 
 _FIRST_PAGE_KEYS = 500
@@ -19,6 +22,21 @@ _LARGEST_PAGE_BYTES = 16 << 20
 # What is handed over between two turns of the event loop.
 _SLICE_BYTES = 256 << 10
 _SLICE_KEYS = 500
+
+
+async def read_together(
+    link: Link, requests: Sequence[pb.Range], timeout: float | None = None
+) -> tuple[pb.Header, list[pb.RangeReply]]:
+    """All at the revision that they name, or else at the header's."""
+    with suppress(NoSpace, TooLarge):
+        reply = await link.call("KV/Txn", pb.Txn(ops=[pb.Op(range=each) for each in requests]), pb.TxnReply, timeout)
+        return reply.header, [each.range for each in reply.replies]
+    # Before 3.4.20 and 3.5.7, a full etcd refuses even a transaction that only reads.
+    pages: list[pb.RangeReply] = []
+    for each in requests:
+        each.revision = each.revision or (pages[0].header.revision if pages else 0)
+        pages.append(await link.call("KV/Range", each, pb.RangeReply, timeout))
+    return pages[0].header, pages
 
 
 async def scan(
@@ -33,32 +51,38 @@ async def scan(
 
     Raises `Compacted` if that revision is compacted meanwhile.
     """
-    revision = revision or await link.revision(spans[0].start)
 
-    async def fetch(span: Span, pages: MemoryObjectSendStream[tuple[pb.RangeReply, int]]) -> None:
-        limit, total = _FIRST_PAGE_KEYS, 0
+    async def notice_a_dead_link() -> None:
+        """A page may take long, so its own time-out would."""
+        await anyio.sleep(link.timing.ping_timeout / 4)
+        await link.ping()
+
+    async def fetch(span: Span, page: pb.RangeReply, pages: MemoryObjectSendStream[tuple[pb.RangeReply, int]]) -> None:
+        total = page.count
         with pages:
-            while True:
-                page = await link.range(span, limit=limit, revision=revision, keys_only=keys_only)
-                if not page.kvs:
-                    return
+            while page.kvs:
                 sample = page.kvs[:: len(page.kvs) // 16 + 1]
                 key_bytes = sum(kv.ByteSize() for kv in sample) // len(sample)
                 await pages.send((page, max(1, min(_SLICE_KEYS, _SLICE_BYTES // key_bytes))))
                 if not page.more:
                     return
-                total = total or page.count
                 wanted = max(_PAGE_BYTES, min(total * key_bytes // _MOST_PAGES, _LARGEST_PAGE_BYTES))
                 limit = max(1, wanted // key_bytes)
                 span = Span(page.kvs[-1].key + b"\0", span.end)
+                page = await link.range(span, limit=limit, revision=revision, keys_only=keys_only)
 
     # etcd prepares the next pages while this one is consumed.
     sender, receiver = anyio.create_memory_object_stream[tuple[pb.RangeReply, int]]()
-    with receiver:
+    with receiver, sender:
         async with background() as tasks:
+            tasks.start_soon(notice_a_dead_link)
+            requests = [ops.page(span, _FIRST_PAGE_KEYS, revision, keys_only) for span in spans]
+            header, first_pages = await read_together(link, requests, RANGE_TIMEOUT)
+            revision = revision or header.revision
             with sender:
-                for span in spans:
-                    tasks.start_soon(fetch, span, sender.clone())
+                for span, page in zip(spans, first_pages, strict=True):
+                    if page.kvs:
+                        tasks.start_soon(fetch, span, page, sender.clone())
             async for page, step in receiver:
                 for start in range(0, len(page.kvs), step):
                     await checkpoint()

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
-from ..errors import Compacted, InvalidInput, NoSpace, TooLarge
+from ..errors import Compacted, InvalidInput
 from ..etcd import Etcd, Link, Settings, ops
 from ..etcd import etcd_pb2 as pb
 from ..etcd.ops import Span
+from ..etcd.scan import read_together
 from ..format.keys import Keyspace
 from ..format.notes import KeptMark, kept_mark
 from ..format.records import LastWords, Lifecycle, Mark, read_lifecycle, read_mark
@@ -53,15 +54,9 @@ class WorkerKeys:
 
     async def read(self, link: Link) -> None:
         """All at one revision."""
-        try:
-            reply = await link.txn(map(ops.get, self.spans))
-            header, revision, pages = reply.header, reply.header.revision, [each.range for each in reply.replies]
-        except (NoSpace, TooLarge):  # Before 3.4.20 and 3.5.7, a full etcd refuses even a transaction that only reads.
-            revision = await link.revision(self.lifecycle_key)
-            pages = [await link.range(span, revision=revision) for span in self.spans]
-            header = pages[0].header
+        header, pages = await read_together(link, list(map(ops.page, self.spans)))
         self.stored = {kv.key: kv for page in pages for kv in page.kvs}
-        self.read_at, self.cluster_id = revision, header.cluster_id
+        self.read_at, self.cluster_id = header.revision, header.cluster_id
         self._written_at.clear()
 
     def accounts_for(self, revision: int) -> bool:

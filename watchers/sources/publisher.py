@@ -74,7 +74,7 @@ class Publisher:
         for name, new in entries.items():
             old = None
             for kind, trie in tries.items():
-                if name in trie:
+                if trie and name in trie:
                     old = trie[name]
                     if kind is not type(new):
                         tries[kind] = trie.remove(name)

@@ -4,8 +4,9 @@ import asyncio
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager
+from itertools import islice
 
 import anyio
 
@@ -22,6 +23,22 @@ from .wipe_grace import History, WipeGrace
 
 RUNNING: dict["Replica", str] = {}
 """The scope of each replica in this process that no selector narrows, for its gauges."""
+
+
+class _Listing:
+    """Which known names a list lacks. They are read in step with it, since all at once would hold the event loop."""
+
+    def __init__(self, known: Iterator[str]) -> None:
+        self._unread = known
+        self._known, self._listed = set[str](), set[str]()
+
+    def add(self, names: Collection[str]) -> None:
+        self._known.update(islice(self._unread, len(names)))
+        self._listed.update(names)
+
+    def missing(self) -> set[str]:
+        self._known.update(self._unread)
+        return self._known - self._listed
 
 
 class Replica(ABC):
@@ -42,7 +59,7 @@ class Replica(ABC):
         self._confirmed = -math.inf
         self._heard_at = -math.inf  # When a relay or the cache last gave a whole view.
         self._grace = WipeGrace(timing.wipe_grace, time.monotonic)
-        self._unlisted: set[str] | None = None  # During a list: the known names that it has not had yet.
+        self._listing: _Listing | None = None
         self._is_staging = self._is_usable = False
         self._trouble = "not synced yet"  # Why the source can't confirm the view.
         self._failure: RollbookError | None = None
@@ -71,7 +88,7 @@ class Replica(ABC):
     def restore(self, entries: Mapping[str, Entry], revision: int, applied: int, confirmed_at: float) -> bool:
         """Take a view that an earlier process had, unless the source is giving one, or has given a better one."""
         has_better = self.view.current.status != "stale" or applied < self._applied or confirmed_at < self.confirmed_at
-        if has_better or self._unlisted is not None or self._is_staging:
+        if has_better or self._listing or self._is_staging:
             return False
         cause = self._failure or "its source has not answered yet"
         self._begin_list()
@@ -101,21 +118,21 @@ class Replica(ABC):
             self._confirmed, self.confirmed_at = when, time.time() - (time.monotonic() - when)
 
     def _begin_list(self) -> None:
-        self._unlisted = set(self.view.current._names())
+        self._listing = _Listing(self.view.current._names())
         self._grace.begin_list(self.view.current)
 
     def _stage(self, entries: Mapping[str, Entry | None]) -> None:
         self._is_staging = True
-        if self._unlisted:
-            self._unlisted.difference_update(entries)
+        if self._listing:
+            self._listing.add(entries)
         self._grace.note(entries)
         self.view.stage(entries)
 
     def _publish(self, revision: int, history: History | None = None, trouble: str = "") -> None:
         """`history` ends a list."""
         if history:
-            unlisted, self._unlisted = self._unlisted, None
-            self._stage(dict.fromkeys(unlisted or ()))
+            listing, self._listing = self._listing, None
+            self._stage(dict.fromkeys(listing.missing() if listing else ()))
         if corrections := self._grace.correct(self.view.current, history):
             self.view.stage(corrections)
         self._is_staging, self._trouble = False, trouble
@@ -128,7 +145,7 @@ class Replica(ABC):
         """Keep the last snapshot, as stale. A list must come next."""
         self.view.discard_staged()
         self._grace.interrupt()
-        self._unlisted, self._is_staging, self._trouble = None, False, str(error)
+        self._listing, self._is_staging, self._trouble = None, False, str(error)
         self._review()
 
     def _give_up_waiting(self, failure: RollbookError) -> None:
