@@ -3,10 +3,12 @@
 import sys
 from functools import partial
 
+import anyio
 import pytest
 
 from rollbook.discovery import InvalidInput, Unreachable
-from rollbook.discovery._support.tasks import gather
+from rollbook.discovery._support.pacer import Pacer
+from rollbook.discovery._support.tasks import gather, task_group
 from tests.rig.processes import Process, finish
 
 
@@ -45,3 +47,22 @@ command()(fail_with)(InvalidInput("first"), InvalidInput("second"), Unreachable(
 async def test_a_command_tells_each_error():
     result = await finish(Process(sys.executable, "-c", COMMAND), status=2)
     assert result.err == "rollbook: first\nrollbook: second\nrollbook: third\n"
+
+
+async def test_writes_and_probes_wait_for_renewals():
+    async def write():
+        async with pacer.writing():
+            done.append("write")
+
+    async def probe():
+        await pacer.give_way()
+        done.append("probe")
+
+    pacer, done = Pacer(), []
+    async with task_group() as tasks:
+        with pacer.renewing():
+            tasks.start_soon(probe)
+            tasks.start_soon(write)
+            await anyio.wait_all_tasks_blocked()
+            assert done == []
+    assert done == ["write", "probe"]

@@ -1,5 +1,6 @@
 """`register`."""
 
+import gc
 import logging
 from contextlib import nullcontext
 from functools import partial
@@ -123,9 +124,14 @@ async def register(
     return await _run(read_config_file(config, flags) if config else [worker_spec(flags)], health, etcd)
 
 
+# Or with many engines, the collector would go through them all again and again, and hold up their leases.
+_OBJECTS_OF_AN_ENGINE = 100
+
+
 async def _run(specs: list[WorkerSpec], health: str | None, endpoints: str | None) -> int:
     if files_needed(specs) > file_limit():
         raise_file_limit()
+    gc.set_threshold(gc.get_threshold()[0] + _OBJECTS_OF_AN_ENGINE * len(specs))
     engines: list[Listings] = []
     stops = Latest(0)
 

@@ -1,15 +1,17 @@
-"""Keeps all of a connection's leases alive over one stream."""
+"""Keeps all of a connection's leases alive."""
 
 import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 
 import anyio
 
 from .._support.latest import Condition
-from .._support.tasks import background
+from .._support.pacer import Pacer
+from .._support.tasks import background, gather
 from .._support.telemetry import log, meter
 from . import etcd_pb2 as pb
 from .connection import Etcd
@@ -17,6 +19,8 @@ from .link import Link, Stream
 
 _RENEWALS_PER_TTL = 3
 _BATCH = 200
+# A stream takes one message at a time, and on a busy host each waits milliseconds for gRPC's threads.
+_LEASES_A_STREAM, _MOST_STREAMS = 25, 32
 # Leases that fall due this close together share a wake-up.
 _SLACK = 0.05
 # `etcd grpc-proxy` renews by its own schedule, and answers when it next does: up to a period, plus this.
@@ -56,6 +60,7 @@ class LeaseRenewer:
     """
 
     def __init__(self, etcd: Etcd) -> None:
+        self.pacer = Pacer()
         self._etcd = etcd
         self._leases: dict[int, Lease] = {}
         self._schedule: list[tuple[float, int]] = []  # A heap of due times and lease ids.
@@ -84,16 +89,20 @@ class LeaseRenewer:
     async def _renew(self, link: Link) -> None:
         self._schedule = sorted((lease.due, lease.id) for lease in self._leases.values())
         unanswered: dict[int, _Batch] = {}
-        with link.stream("Lease/LeaseKeepAlive", pb.LeaseReply) as stream:
+        streams: list[Stream[pb.LeaseReply]] = []
+        with ExitStack() as opened:
             async with background() as tasks:
-                tasks.start_soon(self._take_replies, stream, unanswered)
                 while True:
                     leases = await self._due()
+                    while len(streams) < min(_MOST_STREAMS, len(self._leases) / _LEASES_A_STREAM):
+                        streams.append(opened.enter_context(link.stream("Lease/LeaseKeepAlive", pb.LeaseReply)))
+                        tasks.start_soon(self._take_replies, streams[-1], unanswered)
                     batch = _Batch({lease.id: lease for lease in leases}, anyio.current_time())
                     unanswered.update(dict.fromkeys(batch.leases, batch))
                     tasks.start_soon(_expect_replies, link, batch, [lease.ttl for lease in leases])
-                    for lease in leases:
-                        await stream.send(pb.LeaseId(id=lease.id))
+                    unsent = iter(leases)
+                    with self.pacer.renewing():
+                        await gather(partial(_send, stream, unsent) for stream in streams[: len(leases)])
 
     async def _take_replies(self, stream: Stream[pb.LeaseReply], unanswered: dict[int, _Batch]) -> None:
         while True:
@@ -130,6 +139,11 @@ class LeaseRenewer:
                     "lease renewal is %.1f s late: the event loop was blocked or the process paused",
                     overslept,
                 )
+
+
+async def _send(stream: Stream[pb.LeaseReply], leases: Iterator[Lease]) -> None:
+    for lease in leases:
+        await stream.send(pb.LeaseId(id=lease.id))
 
 
 async def _expect_replies(link: Link, batch: _Batch, ttls: list[int]) -> None:

@@ -106,7 +106,9 @@ class Reconciler:
             self._pending.clear()
             version = self.version
             try:
-                await self._reconcile(await self._etcd.link(self._etcd.timing.reconnect_grace))
+                link = await self._etcd.link(self._etcd.timing.reconnect_grace)
+                async with self._renewer.pacer.writing():
+                    await self._reconcile(link)
             except (EtcdError, InvalidInput) as error:
                 self._publish(
                     Report("retrying", self._etcd.error or error, self._memory.mark, self._memory.revision, version)

@@ -1,6 +1,7 @@
 """Probes one engine, and holds what is known of it."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -55,14 +56,14 @@ class Monitor:
     def standing(self) -> Standing:
         return self.seen.value.standing
 
-    async def run(self, pause: float) -> None:
-        """`pause` is the exit detector's."""
+    async def run(self, pause: float, give_way: Callable[[], Awaitable[None]]) -> None:
+        """`pause` is the exit detector's. `give_way` comes before each probe."""
         async with background() as tasks:
             if self._spec.probe_kind != "none":
                 tasks.start_soon(detect_exit, self._url, self._probe, self._fail, self._look.set, pause)
                 if self._local:
                     tasks.start_soon(self._local.locate)  # Now, so that no look-up delays the news of a death.
-            await self._keep_probing()
+            await self._keep_probing(give_way)
             await anyio.sleep_forever()
 
     def observe(self, signal: Signal, reason: str = "", *, may_finish: bool = False) -> None:
@@ -96,8 +97,9 @@ class Monitor:
     async def _open_connections(self, refused: bool = False) -> int | None:
         return await self._local.connections(refused) if self._local else None
 
-    async def _keep_probing(self) -> None:
+    async def _keep_probing(self, give_way: Callable[[], Awaitable[None]]) -> None:
         while not self.standing.stopping:
+            await give_way()
             self._look.clear()
             deaths = self._deaths
             try:

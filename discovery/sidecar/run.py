@@ -14,6 +14,7 @@ from .._support.tasks import background, gather, leaves
 from .._support.telemetry import log
 from ..errors import InvalidInput, RollbookError
 from ..etcd import Etcd
+from ..etcd.leases import LeaseRenewer
 from .child import Child, check_command, launch
 from .config import WorkerSpec
 from .engines.client import socket_address
@@ -53,7 +54,8 @@ async def run_sidecar(
                 await sidecar.check_port()
                 claim_port(url, claims)
                 sidecar.owns_port = True
-        await gather(partial(sidecar.run, registered) for sidecar in sidecars)
+        renewer = await stack.enter_async_context(etcd.services.share(LeaseRenewer, etcd))
+        await gather(partial(sidecar.run, registered, renewer.pacer.give_way) for sidecar in sidecars)
     for sidecar in sidecars:
         if sidecar.error:
             raise sidecar.error
@@ -72,13 +74,14 @@ class _Sidecar:
         self._listings = Listings(etcd, spec, _root_of(spec.advertise) or url, self._monitor)
         self._label = host_and_port(*socket_address(url)) if url else f"rank {spec.group and spec.group.rank}"
 
-    async def run(self, registered: Callable[[Listings], None]) -> None:
+    async def run(self, registered: Callable[[Listings], None], give_way: Callable[[], Awaitable[None]]) -> None:
+        await give_way()
         async with background() as tasks:
             await tasks.start(self._keep_listed)
             if self.error:
                 return
             registered(self._listings)
-            tasks.start_soon(self._monitor.run, max(PAUSE, self._engines / _CONNECTIONS_A_SECOND))
+            tasks.start_soon(self._monitor.run, max(PAUSE, self._engines / _CONNECTIONS_A_SECOND), give_way)
             if self._spec.probe_kind != "none" and self._url != _root_of(self._spec.url):
                 tasks.start_soon(self._refuse_loopback_only)
             await (self._keep_launched() if self._spec.command else self._until_stopped(None))
