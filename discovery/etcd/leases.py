@@ -20,7 +20,7 @@ from .link import Link, Stream
 _RENEWALS_PER_TTL = 3
 _BATCH = 200
 # A stream takes one message at a time, and on a busy host each waits milliseconds for gRPC's threads.
-_LEASES_A_STREAM, _MOST_STREAMS = 25, 32
+_LEASES_A_STREAM, _MOST_STREAMS = 50, 32
 # Leases that fall due this close together share a wake-up.
 _SLACK = 0.05
 # `etcd grpc-proxy` renews by its own schedule, and answers when it next does: up to a period, plus this.
@@ -93,10 +93,10 @@ class LeaseRenewer:
         with ExitStack() as opened:
             async with background() as tasks:
                 while True:
-                    leases = await self._due()
-                    while len(streams) < min(_MOST_STREAMS, len(self._leases) / _LEASES_A_STREAM):
+                    while not streams or len(streams) < min(_MOST_STREAMS, len(self._leases) // _LEASES_A_STREAM):
                         streams.append(opened.enter_context(link.stream("Lease/LeaseKeepAlive", pb.LeaseReply)))
                         tasks.start_soon(self._take_replies, streams[-1], unanswered)
+                    leases = await self._due()
                     batch = _Batch({lease.id: lease for lease in leases}, anyio.current_time())
                     unanswered.update(dict.fromkeys(batch.leases, batch))
                     tasks.start_soon(_expect_replies, link, batch, [lease.ttl for lease in leases])

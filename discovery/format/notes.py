@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from .holds import merged
-from .records import Mark
+from .records import Lifecycle, Mark
 
 
 class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -57,6 +57,11 @@ def hidden_adapters(lifecycle: bytes) -> frozenset[str]:
 
 def kept_mark(lifecycle: bytes) -> KeptMark | None:
     return (read_notes(lifecycle) if b'"kept_mark"' in lifecycle else _NO_NOTES).kept_mark
+
+
+def holds_no_worker(lifecycle: Lifecycle, kept: KeptMark | None) -> bool:
+    """Whether the record is only what a worker has left behind: its last words, or a mark that it had kept."""
+    return bool(lifecycle.left_behind or (kept and not lifecycle.incarnation))
 
 
 def effective_mark(stored: Mark | None, kept: KeptMark | None) -> Mark | None:

@@ -3,10 +3,10 @@
 import secrets
 
 from .._support.telemetry import log
-from ..etcd import Link
+from ..etcd import Link, ops
 from ..format.holds import intent, is_blank, merged
-from ..format.notes import Claim, KeptMark, Notes, effective_mark
-from ..format.records import Mark
+from ..format.notes import Claim, KeptMark, Notes, effective_mark, with_note
+from ..format.records import FORMAT, Lifecycle, Mark, own_record
 from .worker_keys import Seen, WorkerKeys
 
 
@@ -49,6 +49,15 @@ class MarkMemory:
         self._seen, self._stored, self._is_new = keys.seen(keys.mark_key), keys.mark, False
         if self._kept and self._stored and self._stored.absorbed == self._kept.id:
             self._kept = None
+
+    async def leave(self, link: Link, lease: int) -> None:
+        """Put a kept mark in place of the worker's keys, on no lease, for its successor or an operator to take up."""
+        if self._kept:
+            keys, record = self._keys, own_record(Lifecycle(format=FORMAT, state="gone"))
+            instance, _, _, cards = keys.spans
+            put = ops.put(keys.lifecycle_key, with_note(record, "kept_mark", self._kept))
+            guards = [ops.leased(keys.lifecycle_key, lease)]
+            await link.txn((ops.delete(instance), put, ops.delete(cards)), guards)
 
     def _lacks(self, known: Mark) -> bool:
         stored = self._keys.mark

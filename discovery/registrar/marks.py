@@ -91,7 +91,7 @@ async def _commit(link: Link, held: WorkerKeys, plan: "_Plan") -> bool:
 
 def _owner(held: WorkerKeys) -> pb.KeyValue | None:
     stored = held.stored
-    lifecycle = None if held.left_behind else stored.get(held.lifecycle_key)
+    lifecycle = None if held.left_behind or (held.kept and not held.lifecycle) else stored.get(held.lifecycle_key)
     return lifecycle or stored.get(held.card_key) or stored.get(held.instance_key)
 
 
@@ -105,7 +105,7 @@ class _Plan:
         stored, owner, now = held.stored.get(held.mark_key), _owner(held), time.time()
         if stored and held.mark is None and edit is not clear:
             raise InvalidInput(f"the mark of {name} is invalid or from a newer rollbook; clear it first")
-        if not (owner or stored):
+        if not (owner or stored or held.kept):
             raise UnknownWorker(f"{name} is not registered")
         self._old = old = effective_mark(held.mark, held.kept) or UNMARKED
         self.mark = edit(without_expired(old, now))
@@ -122,6 +122,9 @@ class _Plan:
         is_there = owner or self.mark.instance or self.writes
         self.mark = replace(self.mark, gone_since=0 if is_there else old.gone_since or round(now, 3))
         self.changes = bool(self.writes) or intent(self.mark) != intent(old) or bool(stored and edit is clear)
+        if held.kept and not owner:  # It signed off, and left its mark in its lifecycle's key.
+            self.mark = replace(self.mark, absorbed="")
+            self.writes.append(ops.delete(Span(held.lifecycle_key)))
         self._store_mark(stored, stored.value if stored and edit is not clear else b"")
 
     def _follow_taints(self) -> None:

@@ -137,6 +137,7 @@ class Reconciler:
 
         async def leave(link: Link) -> None:
             with suppress(EtcdError):
+                await self._memory.leave(link, lease.id)
                 await self.crashes.leave(link, lease.id)
             with suppress(EtcdError):  # The revoke removes the keys too, and works on a full etcd.
                 await self.worker_keys.remove(link, lease.id)

@@ -10,7 +10,7 @@ from ..etcd import etcd_pb2 as pb
 from ..etcd.ops import Span
 from ..etcd.scan import read_together
 from ..format.keys import Keyspace
-from ..format.notes import KeptMark, kept_mark
+from ..format.notes import KeptMark, holds_no_worker, kept_mark
 from ..format.records import LastWords, Lifecycle, Mark, read_lifecycle, read_mark
 
 T = TypeVar("T")
@@ -69,7 +69,7 @@ class WorkerKeys:
     @property
     def lifecycle(self) -> Lifecycle | None:
         found = self._valid(self.lifecycle_key, read_lifecycle)
-        return None if found and found.left_behind else found
+        return None if found and holds_no_worker(found, self.kept) else found
 
     @property
     def left_behind(self) -> LastWords | None:

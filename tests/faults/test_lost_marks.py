@@ -46,8 +46,10 @@ async def after_the_loss(tmp_path, fault, serving):
         async with AsyncExitStack() as stack:
             theirs = await stack.enter_async_context(as_user(cluster, "worker", wire.address, timing=QUICK))
             operator = await stack.enter_async_context(as_user(cluster, "operator", front.address, timing=QUICK))
-            me = await stack.enter_async_context(registered(theirs, id=1, ttl=30))
+            process = await stack.enter_async_context(AsyncExitStack())
+            me = await process.enter_async_context(registered(theirs, id=1, ttl=30))
             site = Site(cluster, wire, operator, me, await stack.enter_async_context(watch(operator)))
+            site.stop = process.aclose
             if serving:
                 credentials = Credentials(username="operator", password=PASSWORD)
                 settings = Settings.resolve(front.address, credentials=credentials, timing=QUICK)
@@ -90,6 +92,19 @@ async def test_the_mark_holds_and_can_be_edited_and_lifted(tmp_path, fault, serv
         await site.holds(lambda now: b"kept_mark" not in now[key("lifecycle", 1)])
         await taint(site.operator, name(1), set=())
         await site.holds(lambda now: key("marks", 1) not in now)
+
+
+@pytest.mark.parametrize("lifted", [False, True])
+async def test_a_worker_that_stops_afterwards_leaves_the_mark_for_its_successor(tmp_path, lifted):
+    async with after_the_loss(tmp_path, "wipe", False) as site:
+        await site.stop()
+        assert holds_of((await site.truth()).mark)["worker"].reason == "ECC errors"
+        if lifted:
+            await uncordon(site.operator, name(1))
+            assert list(await readable(site.operator)) == [key("marks", 1)]
+        async with as_user(site.cluster, "worker", timing=QUICK) as theirs, registered(theirs, id=1) as me:
+            assert (me.mark.cordoned, me.mark.taints) == (not lifted, {"theirs"})
+            assert (key("instances", 1) in await readable(site.operator)) == lifted
 
 
 @each_loss

@@ -6,7 +6,7 @@ from contextlib import suppress
 from rollbook.discovery.errors import InvalidInput
 from rollbook.discovery.format.keys import Keyspace
 from rollbook.discovery.format.membership import group_name
-from rollbook.discovery.format.notes import hidden_adapters, kept_mark, read_notes
+from rollbook.discovery.format.notes import hidden_adapters, holds_no_worker, kept_mark, read_notes
 from rollbook.discovery.format.placeholder import parked_instance
 from rollbook.discovery.format.records import (
     Mark,
@@ -189,8 +189,8 @@ def _set_side_record(records: Records, kind: str, suffix: str | None, value: byt
     elif kind == "lifecycle":
         lifecycle = None if value is None else read_lifecycle(value)
         records.last_words = lifecycle.left_behind if lifecycle else None
-        records.lifecycle = None if records.last_words else lifecycle
         records.kept = kept_mark(value or b"")
+        records.lifecycle = None if lifecycle and holds_no_worker(lifecycle, records.kept) else lifecycle
         if records.lifecycle and records.lifecycle.group:
             records.seniority = read_notes(value or b"").seniority
         if (hidden := hidden_adapters(value or b"")) != records.hidden_adapters:
