@@ -28,4 +28,4 @@ async def test_the_demo_runs_when_installed_elsewhere(tmp_path, origin):
     (package,) = tmp_path.glob("venv/lib/*/site-packages/rollbook")
     assert sorted(each.name for each in package.iterdir()) == ["cli", "discovery", "v1", "watchers"]
     assert (package / "v1/discovery.proto").exists()
-    assert (package / "watchers/serve/page.js").exists() and (package / "watchers/py.typed").exists()
+    assert (package / "watchers/serve/page/main.js").exists() and (package / "watchers/py.typed").exists()

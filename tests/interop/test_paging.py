@@ -7,8 +7,10 @@ from contextlib import suppress
 
 import aiohttp
 import pytest
+from playwright.async_api import expect
 
 from rollbook.watchers import watch
+from tests.rig.browser import browsing
 from tests.rig.llama import Llama
 from tests.rig.ports import free_port
 from tests.rig.processes import Process, children, finish, rollbook, run
@@ -59,6 +61,16 @@ async def test_the_cause_of_a_dead_model_is_found_in_every_way(cluster, etcd, mo
             lines = (await run("events", "--model", "tiny", "--json", "--relay", serving.grpc)).out.splitlines()
             (crash,) = (each for each in map(json.loads, lines) if each["kind"] in ("crash", "stop", "lost", "left"))
             assert (crash["kind"], crash["exit_status"], crash["url"]) == ("crash", 137, llama.url)
+
+            async with browsing() as window:
+                await (page := await window.new_page()).goto(f"http://{serving.http}/")
+                await expect(page.locator("h1")).to_have_text("1 of 2 models is down")
+                await expect(problem := page.locator(".problem")).to_be_in_viewport(ratio=1)
+                for text in ("tiny", "exit status 137 (SIGKILL)", llama.url):
+                    await expect(problem).to_contain_text(text)
+                await expect(problem.locator(".when time")).to_be_visible()
+                await problem.locator("a.worker").click()
+                await expect(page.locator("dialog .event", has_text="crash").first).to_contain_text("exit status 137")
 
             (alert,) = await eventually(firing, timeout=90)
             assert (alert["labels"]["alertname"], alert["labels"]["model"]) == ("RollbookModelDown", "tiny")

@@ -49,7 +49,7 @@ def with_lags(
     """`written` gives the revision of a key of the snapshot."""
     calls: dict[str, list[tuple[int, float]]] = {}
     for verdict in snapshot.excluded.values():
-        for key, when in _roll_calls(keys, verdict):
+        for key, when in roll_calls(keys, verdict):
             for parts in scopes_of(verdict.name):
                 calls.setdefault(format_scope(parts), []).append((written(key), when))
     now, listed = time.time(), []
@@ -78,7 +78,7 @@ async def stored_records(link: Link, keys: Keyspace) -> list[FrontendRecord]:
     return [read_stored(keys, kv) for kv in kvs]
 
 
-def _roll_calls(keys: Keyspace, verdict: Verdict) -> list[tuple[bytes, float]]:
+def roll_calls(keys: Keyspace, verdict: Verdict) -> list[tuple[bytes, float]]:
     """The keys of the worker whose last write called the roll, each with its time."""
     mark, lifecycle, calls = verdict.mark, verdict.lifecycle, []
     if mark and mark.cordoned and mark.recount < (since := max(mark.since, mark.drain_since)):

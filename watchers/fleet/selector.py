@@ -14,6 +14,8 @@ from rollbook.discovery.format.taints import RESERVED_PREFIX, topology_taints
 from .entries import Verdict, Worker, as_worker, duty_of
 
 MAX_TERMS = 256
+CONDITIONS = "model", "role", "weight_version", "label", "topology", "taint", "avoid", "prefer"
+"""What may stand before the first `=` of a term."""
 
 Facet = tuple[str, str]
 """A fact about a worker that a selector can require: a kind, and a value."""

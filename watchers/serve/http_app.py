@@ -4,7 +4,6 @@ import base64
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 from functools import partial
-from importlib.resources import files
 
 from aiohttp import web
 
@@ -12,19 +11,14 @@ from rollbook.discovery.errors import InvalidInput, RollbookError
 
 from .access import Access, bearer_token, is_loopback
 from .admission import Admission
-from .feed_routes import feed_routes, requested
+from .feed_routes import feed_routes
 from .hub import Hub
 from .metrics import metrics_text
-from .page import send_events
+from .page import VIEW_PATH, page_routes
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 _PROBES = ("/livez", "/readyz")
-_FILES = {
-    "/": ("page.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -54,9 +48,8 @@ def http_app(hub: Hub, access: Access, admission: Admission) -> web.Application:
     app = web.Application(middlewares=[guard], client_max_size=1024)
     app.on_response_prepare.append(add_headers)
     routes: dict[str, Handler] = {
-        **{path: partial(_file, *file) for path, file in _FILES.items()},
+        **page_routes(hub),
         **feed_routes(hub),
-        "/events": partial(_events, hub),
         "/metrics": partial(_metrics, hub, admission),
         "/livez": _livez,
         "/readyz": partial(_readyz, hub),
@@ -81,21 +74,9 @@ def _admit(request: web.Request, access: Access) -> None:
     with suppress(ValueError):
         token = token or base64.b64decode(header.partition(" ")[2]).decode().partition(":")[2]
     if not access.may_read(token):
-        challenge = {"WWW-Authenticate": 'Basic realm="rollbook"'}
+        # A challenge would make a browser ask for the password at each of the page's polls.
+        challenge = {} if request.path == VIEW_PATH else {"WWW-Authenticate": 'Basic realm="rollbook"'}
         raise web.HTTPUnauthorized(text="send the token as a bearer token, or as the password\n", headers=challenge)
-
-
-async def _events(hub: Hub, request: web.Request) -> web.StreamResponse:
-    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-    async with requested(hub, request) as feed:
-        with suppress(ConnectionError):
-            await response.prepare(request)
-            await send_events(feed, response.write)
-    return response
-
-
-async def _file(name: str, content_type: str, _: web.Request) -> web.Response:
-    return web.Response(body=(files(__package__) / name).read_bytes(), content_type=content_type, charset="utf-8")
 
 
 async def _metrics(hub: Hub, admission: Admission, _: web.Request) -> web.Response:
