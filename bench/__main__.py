@@ -8,7 +8,8 @@ import anyio
 from . import report
 
 _NAMES = """
-watch cache shapes load groups interfaces page events relay routing affinity ranks sidecar drain recovery capacity
+watch cache shapes load groups interfaces outputs page events relay routing affinity ranks
+sidecar drain recovery capacity
 """
 SUITES = _NAMES.split()
 

@@ -11,9 +11,10 @@ from rollbook.watchers import Selector
 from rollbook.watchers.outputs.feeds import FEEDS
 from rollbook.watchers.outputs.options import Options
 from rollbook.watchers.outputs.routes import routes
+from rollbook.watchers.outputs.snapshot_json import encode, snapshot_document
 from rollbook.watchers.outputs.template import template_format
 from rollbook.watchers.testing import MemoryFleet
-from tests.rig.records import card, instance, joined, name
+from tests.rig.records import VARIED, Offline, card, instance, joined, mark, name
 
 HOSTILE = "a b\";}#$x\\'{{"
 
@@ -140,3 +141,10 @@ def test_a_template_spells_unusual_text_out_and_json_has_it_whole(by_template):
 def test_a_templates_mistake_is_named(by_template, source, message):
     with pytest.raises(InvalidInput, match=f"t.j2.*{message}"):
         by_template(source)
+
+
+def test_the_snapshot_feed_is_the_snapshots_json_after_each_change():
+    source = Offline(VARIED)
+    for change in ({}, card(1, taints=["new"]), mark(2, cordoned=True)):
+        snapshot = source.write(change)
+        assert FEEDS["snapshot"].render(snapshot, Options()).content == encode(snapshot_document(snapshot)) + b"\n"

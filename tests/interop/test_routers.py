@@ -15,6 +15,7 @@ from yarl import URL
 
 from rollbook.discovery import ModelCard, RuntimeConfig, register
 from rollbook.discovery._support.http import serving_http
+from rollbook.discovery._support.tasks import task_group
 from rollbook.discovery.format.cards import DisaggregatedEndpoint
 from rollbook.watchers import cordon, frontends, watch
 from rollbook.watchers.outputs.routes import route_prefix
@@ -196,6 +197,50 @@ async def test_haproxy_checks_an_https_worker_and_nginx_runs_the_manuals_templat
         async with draining(etcd, plain) as watched:
             await let_go(watched)
         assert await echo(nginx.address, "/v1/x") == 502
+
+
+@isolated
+async def test_a_proxy_streams_at_once_and_loses_nothing_to_reloads_or_a_dead_worker(cluster, etcd, stack, tmp_path):
+    ended, outcomes = asyncio.Event(), Counter()
+
+    async def stream(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(b"first\n")
+        await ended.wait()
+        await response.write(b"last\n")
+        return response
+
+    async def keep_asking(session, proxy):
+        while not ended.is_set():
+            async with session.post(f"http://{proxy.address}/models/llama/v1/x", data=b"{}") as response:
+                outcomes[response.status] += 1
+
+    app = web.Application()
+    app.router.add_post("/v1/x", stream)
+    async with (
+        serving_http(app, "127.0.0.1:0") as address,
+        register(etcd, ENDPOINT, ModelCard(name="slow"), url=f"http://{address}"),
+        register(etcd, ENDPOINT, CARD, url=f"http://127.0.0.1:{free_port()}"),
+        echoing(etcd),
+        aiohttp.ClientSession() as session,
+        task_group() as tasks,
+    ):
+        proxies, streams = [await proxied(kind, cluster, stack, tmp_path) for kind in ("nginx", "haproxy")], []
+        await have_confirmed(etcd, 2)
+        for proxy in proxies * 2:
+            streams.append(await session.post(f"http://{proxy.address}/models/slow/v1/x"))
+            assert await streams[-1].content.readline() == b"first\n"
+            tasks.start_soon(keep_asking, session, proxy)
+        for _ in range(2):
+            async with echoing(etcd) as url:
+                await eventually(lambda url=url: all(f"{url[7:]} " in each.file.read_text() for each in proxies))
+                async with draining(etcd, url) as watched:
+                    await let_go(watched)
+        ended.set()
+        assert [await each.read() for each in streams] == [b"last\n"] * 4
+    print(outcomes)
+    assert list(outcomes) == [200]
 
 
 async def reconciles_and_spares_others(kind, cluster, etcd, stack, folder):

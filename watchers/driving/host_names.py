@@ -29,17 +29,16 @@ class HostNames:
     def __init__(self) -> None:
         self._addresses: dict[str, str] = {}
         self._due: dict[tuple[str, str], float] = {}  # By host and incarnation.
+        self._seen: Snapshot | None = None
 
     async def addresses(self, snapshot: Snapshot) -> dict[str, str]:
-        located = ((locate(each.url), each) for each in snapshot.workers._trie.values())
-        named = {
-            (location.host, worker.incarnation) for location, worker in located if location and not is_ip(location.host)
-        }
-        self._due, now = {key: self._due.get(key, 0) for key in named}, time.monotonic()
-        if due := sorted((key for key in named if self._due[key] <= now), key=self._due.__getitem__):
+        if snapshot is not self._seen:
+            self._seen, self._due = snapshot, {key: self._due.get(key, 0) for key in _named(snapshot)}
+        now = time.monotonic()
+        if due := sorted((key for key, when in self._due.items() if when <= now), key=self._due.__getitem__):
             with anyio.move_on_after(_PATIENCE):
                 await gather([partial(self._look_up, iter(due))] * min(_AT_ONCE, len(due)))
-        self._addresses = {host: self._addresses[host] for host, _ in named if host in self._addresses}
+        self._addresses = {host: self._addresses[host] for host, _ in self._due if host in self._addresses}
         return dict(self._addresses)
 
     async def _look_up(self, queue: Iterator[tuple[str, str]]) -> None:
@@ -49,3 +48,9 @@ class HostNames:
                 found = {each.address.rpartition(":")[0] for each in await resolve(f"{host}:1", _PATIENCE)}
                 if self._addresses.get(host) not in found:
                     self._addresses[host] = min(found)  # Digits sort before a bracket, so IPv4 comes first.
+
+
+def _named(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    for worker in snapshot.workers._trie.values():
+        if (location := locate(worker.url)) and not is_ip(location.host):
+            yield location.host, worker.incarnation

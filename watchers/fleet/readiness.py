@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 import msgspec
@@ -32,6 +32,8 @@ _PER_WORKER = {
     "total_kv_blocks",
 }
 _EMPTY = ("no worker is routable",)
+_ByModel = dict[tuple[str, str], list[Worker]]
+_Summary = frozenset[tuple[str, int]]
 _PATH = re.compile(rb'"path":"[^"]*"')
 
 
@@ -55,9 +57,7 @@ class Model(Struct, PydanticField, frozen=True):
 
 def models(snapshot: Snapshot, where: Selector = ANY) -> list[Model]:
     """Every model that has a card or is declared, judged by the workers that match."""
-    live = by_model(snapshot, matching(snapshot, where).values())
-    excluded = (each.worker for each in snapshot.excluded.values() if each.worker and each.state != "headless")
-    idle = by_model(snapshot, filter(where.matches, excluded))
+    live, idle = _live_and_idle(snapshot, where)
     # Where some of a model's workers may be out of sight, it can't be said to have too few.
     minimums = {
         (each.namespace, each.model): each.min_ready
@@ -72,19 +72,34 @@ def models(snapshot: Snapshot, where: Selector = ANY) -> list[Model]:
 
 def model_names(snapshot: Snapshot, where: Selector = ANY) -> list[str]:
     """What a request can ask for now, as `/v1/models` lists it: the ready models, their aliases and their adapters."""
-    ready = {(each.namespace, each.name) for each in models(snapshot, where) if each.ready}
+    ready = ready_models(snapshot, where)
     serving = (each for each in matching(snapshot, where).values() if (each.namespace, each.model) in ready)
     return sorted({name for each in serving for name in (each.model, *each.aliases, *each.adapters)})
 
 
+def ready_models(snapshot: Snapshot, where: Selector = ANY) -> set[tuple[str, str]]:
+    """By namespace and name. Unlike `models`, it reads no card whole."""
+    live, idle = _live_and_idle(snapshot, where)
+    return {key for key, workers in live.items() if not _fewest_lacks(workers, idle.get(key, []))}
+
+
+def _live_and_idle(snapshot: Snapshot, where: Selector) -> tuple[_ByModel, _ByModel]:
+    excluded = (each.worker for each in snapshot.excluded.values() if each.worker and each.state != "headless")
+    live = matching(snapshot, where).values() if where.narrows else snapshot.workers._trie.values()
+    return by_model(snapshot, live), by_model(snapshot, filter(where.matches, excluded))
+
+
+def _fewest_lacks(live: list[Worker], idle: list[Worker]) -> tuple[str, ...]:
+    """An alias may stand for several models, and one that is ready will do."""
+    names = sorted({each.model for each in live})
+    return min((_lacks_of(model, live, idle) for model in names), key=len, default=_EMPTY)
+
+
 def _judge(namespace: str, name: str, live: list[Worker], idle: list[Worker], min_ready: int | None) -> Model:
-    # An alias may stand for several models, and one that is ready will do.
-    lacks = min(
-        (_lacks_of(model, live, idle) for model in sorted({each.model for each in live})), key=len, default=_EMPTY
-    )
-    fields: dict[Role, set[frozenset[tuple[str, int]]]] = {}
+    lacks = _fewest_lacks(live, idle)
+    fields: dict[Role, set[_Summary]] = {}
     for worker in live:
-        fields.setdefault(worker.role, set()).add(_summaries[worker.stored_card.json].fields)
+        fields.setdefault(worker.role, set()).add(_summaries[worker.stored_card.json])
     differing = {name for sets in fields.values() for name, _ in frozenset.union(*sets) - frozenset.intersection(*sets)}
     roles = dict(sorted(Counter(worker.role for worker in live).items()))
     return Model(
@@ -122,10 +137,10 @@ def _lacks(live: list[Worker], idle: list[Worker]) -> Iterator[str]:
         yield f"no {role} worker is routable"
     sets = set()
     for worker in live:
-        summary = _summaries[worker.stored_card.json]
-        sets.add((worker.role, worker.endpoint, summary.model_type))
-        if summary.needs and not any(served.issuperset(option) for option in summary.needs):
-            yield f"{worker.role} needs {' or '.join(' and '.join(option) for option in summary.needs)}"
+        kind = _kinds[worker.stored_card.json]
+        sets.add((worker.role, worker.endpoint, kind.model_type))
+        if kind.needs and not any(served.issuperset(option) for option in kind.needs):
+            yield f"{worker.role} needs {' or '.join(' and '.join(option) for option in kind.needs)}"
     if served >= {"prefill", "decode"}:
         prefills, decodes = ({Reach.of(each) for each in live if each.role == role} for role in ("prefill", "decode"))
         if not any(prefill.meets(decode) for prefill in prefills for decode in decodes):
@@ -135,10 +150,11 @@ def _lacks(live: list[Worker], idle: list[Worker]) -> Iterator[str]:
             yield f"{role} is served by {count} different endpoints or model types, and may have only one"
 
 
-class _Summary(Struct, frozen=True):
+class _Kind(Struct, frozen=True, gc=False):
+    """The fields of a card that readiness goes by."""
+
     model_type: str
-    needs: Sequence[Sequence[str]]
-    fields: frozenset[tuple[str, int]]
+    needs: tuple[tuple[str, ...], ...] = ()
 
 
 def _summarize(json: bytes) -> _Summary:
@@ -154,7 +170,7 @@ def _summarize(json: bytes) -> _Summary:
         for name, value in fields.items()
         if value is not None and name not in _PER_WORKER
     )
-    return _shared(_Summary(card.model_type, card.needs, frozenset(encoded)))
+    return _shared(frozenset(encoded))
 
 
 @lru_cache(maxsize=256)
@@ -164,3 +180,4 @@ def _shared(summary: _Summary) -> _Summary:
 
 # A page asks every second. The JSON is the workers' own, so the cache adds little while they live.
 _summaries = ParseCache(_summarize, 64 << 20)
+_kinds = ParseCache(msgspec.json.Decoder(_Kind).decode, 64 << 20)

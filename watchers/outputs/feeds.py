@@ -15,7 +15,8 @@ from .nginx import nginx_config
 from .options import STAMP, Options, refuse_preferences
 from .prometheus import prometheus_targets
 from .routes import ANSWERING_ROLES
-from .snapshot_json import encode, snapshot_document
+from .snapshot_json import encode
+from .spliced import spliced_document
 from .traefik import traefik_config
 
 
@@ -56,7 +57,7 @@ class Format(NamedTuple):
 
 
 HTTP_FEEDS = {
-    "snapshot": Format(lambda snapshot, _: snapshot_document(snapshot)),
+    "snapshot": Format(lambda snapshot, _: spliced_document(snapshot)),
     "prometheus": Format(lambda snapshot, _: prometheus_targets(snapshot), is_routed_by=False),
     "traefik": Format(traefik_config, has_routes=True),
 }

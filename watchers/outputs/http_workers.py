@@ -4,6 +4,7 @@ import ipaddress
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -56,9 +57,10 @@ def http_url(url: str, setting: str) -> str:
     return url.rstrip("/")
 
 
-def http_workers(snapshot: Snapshot) -> Iterator[tuple[Worker, Location]]:
-    """In the order of their names."""
-    workers = snapshot.workers._trie
-    for name in sorted(workers):
-        if location := locate((worker := workers[name]).url):
+def http_workers(snapshot: Snapshot, left_out: dict[str, str]) -> Iterator[tuple[Worker, Location]]:
+    """In the order of their names. The others are entered in `left_out`."""
+    for worker in sorted(snapshot.workers._trie.values(), key=attrgetter("name")):
+        if location := locate(worker.url):
             yield worker, location
+        else:
+            left_out[worker.name] = "it has no plain HTTP URL"

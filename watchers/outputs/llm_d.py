@@ -7,7 +7,7 @@ from rollbook.discovery.errors import InvalidInput
 
 from ..fleet.entries import Worker
 from ..fleet.snapshot import Snapshot
-from .http_workers import Location
+from .http_workers import Location, http_workers
 from .options import Options
 from .routes import safe_id
 from .snapshot_json import encode
@@ -21,7 +21,7 @@ _LABEL = re.compile(r"[\w./-]*", re.ASCII)
 def llm_d_endpoints(snapshot: Snapshot, options: Options) -> str:
     """One bad entry would fail llm-d's start. It has no weights, and serves one model."""
     usable: dict[str, tuple[Worker, Location]] = {}
-    for worker, location in options.callable_workers(snapshot):
+    for worker, location in http_workers(snapshot, options.left_out):
         if reason := options.objection_to_address(location) or _objection(location, options):
             options.left_out[worker.name] = reason
         else:

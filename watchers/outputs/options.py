@@ -1,15 +1,13 @@
 """What a rendering needs besides a snapshot, and where it says what it had to leave out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from rollbook.discovery.errors import InvalidInput
 from rollbook.discovery.format.cards import Role
 
-from ..fleet.entries import Worker
 from ..fleet.selector import Selector
-from ..fleet.snapshot import Snapshot
-from .http_workers import Location, http_workers, is_ip, locate
+from .http_workers import Location, is_ip
 from .one_model import OneModel
 
 DEFAULT_LISTEN = "127.0.0.1:8080"
@@ -45,12 +43,6 @@ class Options:
         if location.path:
             return "its URL has a path"
         return "" if self.ip_of(location) else f"{location.host} doesn't resolve"
-
-    def callable_workers(self, snapshot: Snapshot) -> Iterator[tuple[Worker, Location]]:
-        for name, worker in snapshot.workers._trie.items():
-            if not locate(worker.url):
-                self.left_out[name] = "it has no plain HTTP URL"
-        return http_workers(snapshot)
 
 
 def refuse_preferences(where: Selector) -> None:

@@ -25,5 +25,5 @@ def prometheus_targets(snapshot: Snapshot) -> list[dict[str, Any]]:
                 },
             },
         }
-        for worker, location in http_workers(snapshot)
+        for worker, location in http_workers(snapshot, {})
     ]

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from rollbook.discovery.format.cards import slugify
 
-from ..fleet.entries import Worker, as_worker, duty_of
-from ..fleet.readiness import models
+from ..fleet.entries import Worker, duty_of
+from ..fleet.readiness import ready_models
 from ..fleet.shares import shares
 from ..fleet.snapshot import Snapshot
-from .http_workers import Location
+from .http_workers import Location, http_workers
 from .options import Options
 
 ANSWERING_ROLES = "aggregated", "decode"
@@ -47,9 +47,9 @@ class Route(NamedTuple):
 def routes(snapshot: Snapshot, options: Options, objection: Callable[[Location], str] | None = None) -> list[Route]:
     """In the order of their names. `objection` says why the proxy can't call a worker, if it can't."""
     roles = (options.role,) if options.role else ANSWERING_ROLES
-    ready = {(each.namespace, each.name) for each in models(snapshot) if each.ready}
+    ready = ready_models(snapshot)
     serving = defaultdict[str, list[tuple[Worker, Location]]](list)
-    for worker, location in options.callable_workers(snapshot):
+    for worker, location in http_workers(snapshot, options.left_out):
         if worker.role not in roles or (worker.namespace, worker.model) not in ready:
             continue
         if reason := objection and objection(location):
@@ -75,11 +75,10 @@ def short_routes(snapshot: Snapshot, options: Options, objection: Callable[[Loca
 
 def _known_names(snapshot: Snapshot) -> set[str]:
     names = {each.model for each in snapshot.manifests.values() if snapshot._has_all_of(each.model)}
-    for verdict in snapshot.verdicts():
-        if worker := as_worker(verdict):
-            names.update((worker.model,), worker.aliases, worker.adapters)
-        elif duty := duty_of(verdict):
-            names.add(duty[1])
+    names.update(duty[1] for each in snapshot.excluded.values() if (duty := duty_of(each)))
+    workers = [*snapshot.workers._trie.values(), *filter(None, (each.worker for each in snapshot.excluded.values()))]
+    for model, aliases, adapters in {(each.model, each.aliases, each.adapters) for each in workers}:
+        names.update((model,), aliases, adapters)
     return names
 
 

@@ -5,6 +5,7 @@ import re
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ _MOST_CHARACTERS = 64 << 20
 _MOST_BITS = 1 << 16
 _VARIABLES = "workers", "routes", "revision", "stamp"
 _UNUSUAL = re.compile(r"[^\w./:=@+-]")
+_METHODS = frozenset(dir(dict))
 _NOWHERE = Location("", "", "", 0, "")
 
 
@@ -83,6 +85,11 @@ def _told_by_line(path: Path) -> Iterator[None]:
 class _Sandbox(SandboxedEnvironment):
     intercepted_binops = frozenset(("*", "**"))
 
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """As Jinja's, without the exception that each field costs there."""
+        is_field = type(obj) is dict and attribute in obj and attribute not in _METHODS
+        return obj[attribute] if is_field else super().getattr(obj, attribute)
+
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         """One such operation could take all memory, and can't be interrupted."""
         for one, times in ((left, right), (right, left)) if operator == "*" else ():
@@ -104,6 +111,7 @@ class _Spelled(str):
     _original: str
 
 
+@lru_cache(maxsize=4096)
 def _text(text: str) -> str:
     if not _UNUSUAL.search(text):
         return text

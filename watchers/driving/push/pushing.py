@@ -145,7 +145,7 @@ class _Pusher:
         self._notices.left_out(wanted.left_out)
         self._notices.tell(
             "workers",
-            *["this router can't follow weights or splits, and treats all its workers alike"] * wanted.is_uneven,
+            *wanted.caveats,
             *(f"the router has not taken {url}: {text}" for url, text in self._refusals.items()),
             *(
                 f"the router has {url} from elsewhere, so it stays there, and its drain waits until it is removed"

@@ -1,9 +1,11 @@
 """What a router should have, by one snapshot."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...fleet.entries import Worker, as_worker, group_name_of
 from ...fleet.snapshot import Snapshot
+from ...outputs.http_workers import http_workers
 from ...outputs.options import Options
 from .api import Addition
 
@@ -16,13 +18,13 @@ class Wanted(NamedTuple):
     models: dict[str, set[str]]
     """What each worker with a card can be asked for."""
     left_out: dict[str, str]
-    is_uneven: bool
-    """Workers of one role are due different shares, which neither router can follow."""
+    caveats: list[str]
+    """How the workers differ, where neither router can tell them apart."""
 
 
 def wanted_by(snapshot: Snapshot, options: Options) -> Wanted:
     """Raises if it can't tell which model the router is for."""
-    callable = [worker for worker, _ in options.callable_workers(snapshot)]
+    callable = [worker for worker, _ in http_workers(snapshot, options.left_out)]
     options.left_out.update((each.name, "the router has no encode role") for each in callable if each.role == "encode")
     due = options.model.due(snapshot, (each for each in callable if each.role != "encode"), options.left_out)
     workers = [snapshot.workers[name] for name in due]
@@ -32,9 +34,16 @@ def wanted_by(snapshot: Snapshot, options: Options) -> Wanted:
         names.setdefault(url, set()).update(filter(None, (verdict.name, group_name_of(verdict))))
         if worker := as_worker(verdict):
             models.setdefault(url, set()).update((worker.model,), worker.aliases, worker.adapters)
-    is_uneven = len({(each.role, round(due[each.name], 9)) for each in workers}) > len({each.role for each in workers})
     additions = (_addition(each, options.model.name or each.model) for each in workers)
-    return Wanted({each.url: each for each in additions}, names, models, options.left_out, is_uneven)
+    return Wanted({each.url: each for each in additions}, names, models, options.left_out, list(_caveats(workers, due)))
+
+
+def _caveats(workers: list[Worker], due: dict[str, float]) -> Iterator[str]:
+    roles = len({each.role for each in workers})
+    if len({(each.role, round(due[each.name], 9)) for each in workers}) > roles:
+        yield "this router can't follow weights or splits, and treats all its workers alike"
+    if len({(each.role, frozenset((each.model, *each.aliases, *each.adapters))) for each in workers}) > roles:
+        yield "only some workers have an alias or an adapter, and the router may send its requests to the others"
 
 
 def _addition(worker: Worker, model: str) -> Addition:
