@@ -5,16 +5,19 @@ import re
 from collections import Counter
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from rollbook.discovery import InvalidInput, ModelCard
 from rollbook.watchers import Selector
+from rollbook.watchers.fleet.readiness import models, ready_models
 from rollbook.watchers.outputs.feeds import FEEDS
 from rollbook.watchers.outputs.options import Options
 from rollbook.watchers.outputs.routes import routes
 from rollbook.watchers.outputs.snapshot_json import encode, snapshot_document
 from rollbook.watchers.outputs.template import template_format
 from rollbook.watchers.testing import MemoryFleet
-from tests.rig.records import VARIED, Offline, card, instance, joined, mark, name
+from tests.rig.records import VARIED, Offline, card, instance, joined, mark, name, worker
 
 HOSTILE = "a b\";}#$x\\'{{"
 
@@ -148,3 +151,19 @@ def test_the_snapshot_feed_is_the_snapshots_json_after_each_change():
     for change in ({}, card(1, taints=["new"]), mark(2, cordoned=True)):
         snapshot = source.write(change)
         assert FEEDS["snapshot"].render(snapshot, Options()).content == encode(snapshot_document(snapshot)) + b"\n"
+
+
+@given(
+    st.lists(
+        st.tuples(*map(st.sampled_from, ("ab", "xy", ["aggregated", "prefill", "decode"], "01", "012"))), max_size=6
+    )
+)
+@settings(max_examples=40)
+def test_the_quick_test_of_readiness_agrees_with_the_full_one(specs):
+    records = {}
+    for number, (model, component, role, needs, zone) in enumerate(specs):
+        fields = {"worker_type": role, "needs": [["prefill"]] * int(needs)}
+        place = {"topology_domains": {"zone": zone}, "kv_transfer_domain": "zone"}
+        records |= worker(number, f"prod.{component}.generate", model=model, fields=fields, **place)
+    snapshot = joined(records)
+    assert ready_models(snapshot) == {(each.namespace, each.name) for each in models(snapshot) if each.ready}

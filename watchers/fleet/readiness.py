@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 import msgspec
@@ -32,7 +32,6 @@ _PER_WORKER = {
     "total_kv_blocks",
 }
 _EMPTY = ("no worker is routable",)
-_ByModel = dict[tuple[str, str], list[Worker]]
 _Summary = frozenset[tuple[str, int]]
 _PATH = re.compile(rb'"path":"[^"]*"')
 
@@ -57,7 +56,7 @@ class Model(Struct, PydanticField, frozen=True):
 
 def models(snapshot: Snapshot, where: Selector = ANY) -> list[Model]:
     """Every model that has a card or is declared, judged by the workers that match."""
-    live, idle = _live_and_idle(snapshot, where)
+    live, idle = (by_model(snapshot, each) for each in _live_and_idle(snapshot, where))
     # Where some of a model's workers may be out of sight, it can't be said to have too few.
     minimums = {
         (each.namespace, each.model): each.min_ready
@@ -78,15 +77,25 @@ def model_names(snapshot: Snapshot, where: Selector = ANY) -> list[str]:
 
 
 def ready_models(snapshot: Snapshot, where: Selector = ANY) -> set[tuple[str, str]]:
-    """By namespace and name. Unlike `models`, it reads no card whole."""
-    live, idle = _live_and_idle(snapshot, where)
+    """By namespace and name. It costs far less than `models`."""
+    live, idle = (by_model(snapshot, _unlike(each)) for each in _live_and_idle(snapshot, where))
     return {key for key, workers in live.items() if not _fewest_lacks(workers, idle.get(key, []))}
 
 
-def _live_and_idle(snapshot: Snapshot, where: Selector) -> tuple[_ByModel, _ByModel]:
+def _unlike(workers: Iterable[Worker]) -> Iterable[Worker]:
+    """One for all that `_lacks` can't tell apart. It reads more of a card only for the roles that are paired."""
+    found = {}
+    for each in workers:
+        card = each.stored_card
+        kind = card.json if card.role in ("prefill", "decode") else _kinds[card.json]
+        found[each.endpoint, card.name, card.aliases, each.adapters, card.role, kind] = each
+    return found.values()
+
+
+def _live_and_idle(snapshot: Snapshot, where: Selector) -> tuple[Iterable[Worker], Iterable[Worker]]:
     excluded = (each.worker for each in snapshot.excluded.values() if each.worker and each.state != "headless")
     live = matching(snapshot, where).values() if where.narrows else snapshot.workers._trie.values()
-    return by_model(snapshot, live), by_model(snapshot, filter(where.matches, excluded))
+    return live, filter(where.matches, excluded)
 
 
 def _fewest_lacks(live: list[Worker], idle: list[Worker]) -> tuple[str, ...]:

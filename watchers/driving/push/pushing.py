@@ -23,7 +23,8 @@ from ...outputs.options import Options
 from ...watching import Watch
 from ..driven import Driven, driving
 from ..notices import Notices
-from .api import UNKNOWN_MODEL, Addition, AlreadyListed, Listed, RouterApi
+from .api import Addition, AlreadyListed, Listed, RouterApi
+from .foreign import ForeignWorkers
 from .ledger import Ledger
 from .wanted import Wanted, wanted_by
 
@@ -81,7 +82,7 @@ class _Pusher:
         self._ledger = Ledger(to.ledger)
         self._wanted: tuple[Snapshot, Wanted] | None = None
         self._names: dict[str, set[str]] = {}  # Of the workers at each URL that the router has, as they were last seen.
-        self._foreign_models: dict[str, set[str]] = {}
+        self._foreign = ForeignWorkers(api, notices)
         self._adding: set[str] = set()
         self._refusals: dict[str, str] = {}
         self._not_before: dict[tuple[str, str], float] = {}  # By method and URL.
@@ -184,7 +185,7 @@ class _Pusher:
             self._start_adding(Addition(url, listed.model_id, listed.worker_type, listed.bootstrap_port))
 
     async def _add_missing(self, wanted: Wanted, listing: Listing, held: Set[str]) -> None:
-        await self._check_models(wanted, {url: listing[url] for url in listing.keys() - self._ours})
+        await self._foreign.check(wanted, {url: listing[url] for url in listing.keys() - self._ours})
         missing = self._due("POST", wanted.workers.keys() - held)
         if missing and not self._api.keeps_details:
             roles = {each.worker_type for each in wanted.workers.values()}
@@ -210,26 +211,3 @@ class _Pusher:
         self._adding.remove(worker.url)
         self._pause = _FIRST_PAUSE
         self._driven.changes.set(None)
-
-    async def _check_models(self, wanted: Wanted, foreign: dict[str, Listed]) -> None:
-        """Both routers send a request to any of their workers, whatever model it names."""
-
-        async def ask(url: str) -> None:
-            told = foreign[url].model_id
-            self._foreign_models[url] = await self._api.models_at(url) if told == UNKNOWN_MODEL else {told}
-
-        if not wanted.workers:
-            return
-        self._foreign_models = {url: names for url, names in self._foreign_models.items() if url in foreign}
-        await gather(partial(ask, url) for url in foreign.keys() - self._foreign_models.keys() - wanted.models.keys())
-        ours = {name for url in wanted.workers for name in wanted.models[url]} if foreign else set()
-        theirs = {url: wanted.models.get(url) or self._foreign_models[url] for url in sorted(foreign)}
-        self._notices.tell(
-            "models", *(f"the router also has {url}, which doesn't tell its model" for url in theirs if not theirs[url])
-        )
-        for url, names in theirs.items():
-            if names and names.isdisjoint(ours):
-                raise InvalidInput(
-                    f"the router would send one model's requests to another's workers: it has {url}, which serves"
-                    f" {min(names)!r} and not {self._options.model.name!r}; run a router for each model"
-                )
