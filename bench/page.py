@@ -22,8 +22,8 @@ async def run():
                 await page.fill("#filter", word := f"{next(words):x}")
                 await page.evaluate(_DRAWN, word)
 
-            show("Load, to the first rows", await milliseconds(load), "ms")
-            show("Type a filter, to the frame that shows its rows", await milliseconds(narrow), "ms")
+            show("Load, to the first rows", await milliseconds(load, repeats=11), "ms")
+            show("Type a filter, to the frame that shows its rows", await milliseconds(narrow, repeats=41), "ms")
 
 
 # The filter's terms are drawn together with the rows that they leave.

@@ -20,7 +20,7 @@ from .survey import Item, ModelKey, Survey
 T = TypeVar("T")
 
 MOST_ROWS = 10_000
-_FIRST_ROWS = {"workers": 50, "models": 20}
+_FIRST_ROWS = {"workers": 25, "models": 20}
 _FIRST_ROWS_OF_OTHERS = 10
 _MOST_EVENTS_OF_A_WORKER = 50
 
