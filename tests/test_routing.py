@@ -13,6 +13,7 @@ from rollbook.watchers import Selector, watch
 from rollbook.watchers.fleet.index import matching
 from rollbook.watchers.routing import NoMatch, broadcast, http_request, models, select
 from rollbook.watchers.sources.narrowed import Dispatcher, Narrowed
+from rollbook.watchers.testing import MemoryFleet
 from tests.rig.processes import run
 from tests.rig.records import (
     CARD,
@@ -200,6 +201,27 @@ async def test_a_broadcast_has_an_outcome_for_everyone(etcd):
             name(7): Unreachable,
         }
         assert (result.joined, result.left, list(result.skipped)) == ([name(6)], [name(4)], [name(5)])
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "cordoned", "loading", "restarted", "stale"])
+async def test_a_broadcast_is_not_ok_if_a_worker_may_have_missed_it(meanwhile):
+    source = MemoryFleet()
+    first = source.add("llama")
+    happenings = {
+        "nothing": lambda: source.add("other"),
+        "cordoned": lambda: source.cordon(first),
+        "loading": lambda: source.add(None, state="starting"),
+        "restarted": lambda: source.update(first, state="starting", restarted=True),
+        "stale": source.disconnect,
+    }
+
+    async def call(_):
+        happenings[meanwhile]()
+
+    async with watch(source) as fleet:
+        result = await broadcast(fleet, call, Selector(model="llama"))
+    assert not result.errors and result.ok == (meanwhile in ("nothing", "cordoned"))
+    assert (len(result.joined), bool(result.stale)) == (meanwhile in ("loading", "restarted"), meanwhile == "stale")
 
 
 async def test_concurrency_the_minimum_and_sleepers(etcd):

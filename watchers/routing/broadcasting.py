@@ -12,7 +12,7 @@ from rollbook.discovery._support.rpc import guarded
 from rollbook.discovery._support.tasks import gather
 from rollbook.discovery.errors import InvalidInput
 
-from ..fleet.entries import Exclusion, Worker
+from ..fleet.entries import Exclusion, Verdict, Worker
 from ..fleet.index import matching
 from ..fleet.selector import ANY, Selector
 from ..fleet.snapshot import Snapshot
@@ -125,24 +125,35 @@ async def broadcast(
     for name in targets.keys() - outcomes.keys():
         finish(name, None, TimeoutError(f"{'no answer' if name in started else 'not called'} within {timeout:g} s"))
 
-    after = targets if fleet.current is snapshot else _targets(fleet.current, where, include_resting)
+    last = fleet.current
+    after = targets if last is snapshot else _targets(last, where, include_resting)
+    out = _out_of_service(snapshot, where)
+    known = {name: _incarnation(each) for name, each in (out | targets).items()}
+    # One that is still loading, or was cordoned on arrival, has missed the call too.
+    came = {name for name, each in _out_of_service(last, where).items() if known.get(name) != _incarnation(each)}
+    came.update(name for name in after if name not in targets or after[name].incarnation != targets[name].incarnation)
+    doubted = snapshot if snapshot.status != "live" else last
     result = BroadcastResult(
         snapshot.revision,
         dict(sorted(outcomes.items())),
-        skipped={
-            name: f"{each.state}: {each.reason}"
-            for name, each in sorted(snapshot.excluded.items())
-            if name not in targets and _may_serve(each)
-            if where.judge(each) is not False
-        },
-        joined=sorted(
-            name for name in after if name not in targets or after[name].incarnation != targets[name].incarnation
-        ),
-        left=sorted(targets.keys() - after.keys()),
-        stale="" if snapshot.status == "live" else snapshot.error or "the watch has ended",
+        skipped={name: f"{each.state}: {each.reason}" for name, each in sorted(out.items()) if name not in targets},
+        joined=sorted(came),
+        left=sorted(targets.keys() - after.keys() - came),
+        stale="" if doubted.status == "live" else doubted.error or "the watch has ended",
         allow_missed=allow_missed,
     )
     return replace(result, combined=combine(result.values)) if combine else result
+
+
+def _out_of_service(snapshot: Snapshot, where: Selector) -> dict[str, Exclusion]:
+    """The workers that match, or may once they have a card, and are not routable."""
+    return {
+        name: each for name, each in snapshot.excluded.items() if _may_serve(each) and where.judge(each) is not False
+    }
+
+
+def _incarnation(verdict: Verdict) -> str:
+    return verdict.lifecycle.incarnation if verdict.lifecycle else ""
 
 
 def _may_serve(exclusion: Exclusion) -> bool:
