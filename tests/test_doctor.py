@@ -6,7 +6,7 @@ from rollbook.discovery.etcd import Settings, ops
 from rollbook.watchers.control.doctor import check_version, diagnose
 from tests.rig.cluster import Cluster
 from tests.rig.processes import run
-from tests.rig.records import card, mark, registered, worker, write
+from tests.rig.records import card, lifecycle, mark, registered, worker, write
 from tests.rig.waiting import eventually
 
 
@@ -43,6 +43,16 @@ async def test_bad_records(cluster, etcd):
         ("warning", "quorum"),
     }
     assert "rollbook marks clear prod.llama.generate/3" in (await run("doctor", etcd=cluster.endpoints, status=1)).out
+
+
+async def test_a_mark_that_only_its_worker_keeps(cluster, etcd):
+    kept = {"id": "1", "mark": {"format": 1, "cordoned": True}}
+    await write(etcd, lifecycle(1, state="gone", kept_mark=kept))
+    assert await troubles(cluster.endpoints) == {("warning", "orphaned"), ("warning", "quorum")}
+    link = await etcd.link()
+    ((key, value),) = lifecycle(2, state="starting", incarnation="a", kept_mark=kept).items()
+    await link.txn([ops.put(key, value, (await link.grant(60)).id)])
+    assert ("warning", "marks") in await troubles(cluster.endpoints)
 
 
 async def test_a_record_that_may_be_from_a_newer_writer_is_never_to_be_deleted(cluster, etcd):

@@ -18,6 +18,7 @@ from rollbook.discovery.etcd.link import Token
 from rollbook.discovery.etcd.ops import Span
 from rollbook.discovery.format.holds import next_expiry
 from rollbook.discovery.format.keys import Keyspace
+from rollbook.discovery.format.notes import kept_mark
 from rollbook.discovery.format.records import is_cordoned
 from rollbook.discovery.registrar.worker_keys import keyspace_of
 
@@ -26,6 +27,7 @@ from ..sources.listing import list_once
 
 _DEFAULT_QUOTA = 2 << 30
 _UPKEEP_DELAY = 5.0
+_UPKEEP = "run `rollbook serve` with an operator's role, which mends this at once; or "
 _LONG_HISTORY = 100_000
 # From etcd's changelogs: the first patch release with each fix, by minor version. Other minors never had the bug.
 _FIXES = (
@@ -246,7 +248,13 @@ async def _records(link: Link, keys: Keyspace) -> list[Finding]:
     findings = []
 
     def check_lease(_: bytes, kv: pb.KeyValue) -> None:
-        if not kv.lease and (parsed := keys.parse(kv.key)) and parsed[0] != "marks":
+        if not (parsed := keys.parse(kv.key)) or parsed[0] == "marks":
+            return
+        if parsed[0] == "lifecycle" and kept_mark(kv.value):
+            if kv.lease:  # Otherwise the worker has stopped, and left the mark there on purpose.
+                message = f"etcd has lost the mark of {parsed[1]}, which keeps it, but not if it is killed"
+                findings.append(Finding("warning", "marks", message, f"{_UPKEEP}cordon or taint it again"))
+        elif not kv.lease:
             message = f"{keys.printable(kv.key)} has no lease, so it will outlive its worker"
             findings.append(Finding("warning", "leaseless", message, "have its writer put it under a lease"))
 
@@ -257,18 +265,17 @@ async def _records(link: Link, keys: Keyspace) -> list[Finding]:
 
 def _examine(verdict: Worker | Exclusion) -> Finding | None:
     name = verdict.name
-    upkeep = "run `rollbook serve` with an operator's role, which mends this at once; or "
     if isinstance(verdict, Exclusion) and verdict.exposed:
-        return Finding("error", "cordon", f"{name}: {verdict.reason}", f"{upkeep}cordon it again")
+        return Finding("error", "cordon", f"{name}: {verdict.reason}", f"{_UPKEEP}cordon it again")
     if lost := unapplied_taints(verdict):
         message = f"{name} has overwritten the operator's taint {min(lost)!r}, so Dynamo's routers don't see it"
-        return Finding("warning", "taints", message, f"{upkeep}add the taint again")
+        return Finding("warning", "taints", message, f"{_UPKEEP}add the taint again")
     if next_expiry(verdict.mark) < time.time() - _UPKEEP_DELAY:
-        return Finding("warning", "cordon", f"{name} has an expired hold that nothing lifts", f"{upkeep}uncordon it")
+        return Finding("warning", "cordon", f"{name} has an expired hold that nothing lifts", f"{_UPKEEP}uncordon it")
     if isinstance(verdict, Worker):
         return None
     if verdict.state == "cordoned" and not is_cordoned(verdict.mark):
-        return Finding("warning", "cordon", f"{name}: {verdict.reason}", f"{upkeep}uncordon it")
+        return Finding("warning", "cordon", f"{name}: {verdict.reason}", f"{_UPKEEP}uncordon it")
     if verdict.state == "invalid":
         advice = "if a newer Dynamo or rollbook wrote it, upgrade this rollbook; if not, correct its writer"
         return Finding("error", "invalid", f"{name}: {verdict.reason}", advice)
