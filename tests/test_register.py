@@ -101,6 +101,7 @@ REFUSED = [
     ({"card": ModelCard(name=" ")}, "name is empty"),
     ({"card": ModelCard(name="m", user_data=object())}, "JSON"),
     ({"card": config(tokenizer_backend="fastoken")}, "tokenizer_backend has 'fastoken'; its values are default"),
+    ({"card": config(structural_tag_mode={"on": 1})}, "structural_tag_mode must be text"),
     ({"card": ModelCard(name="m", model_type="Chat | chat")}, "model_type has 'chat'"),
     ({"card": ModelCard(name="m", needs=[["prefil"]])}, "needs has 'prefil'"),
     ({"card": ModelCard(name="m", tokenizer={"hf_tokenizer_json": "t.json"})}, "a path and a checksum"),

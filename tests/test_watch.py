@@ -329,7 +329,7 @@ async def test_a_value_that_is_newer_than_rollbook_is_kept_and_routable(etcd, so
         "prompt_context": ["later", {"with": "data"}],
         "prompt_formatter": "built_in",
     }
-    records = worker(1, fields=fields, tokenizer_backend="later", structural_tag_mode="later")
+    records = worker(1, fields=fields, tokenizer_backend="later", structural_tag_mode={"with": "data"})
     records[key("instances", 1)] = records[key("instances", 1)][:-1] + b',"device_type":"tpu"}'
     await write(etcd, records)
     async with watch(source) as fleet:
@@ -340,6 +340,7 @@ async def test_a_value_that_is_newer_than_rollbook_is_kept_and_routable(etcd, so
         "Waves",
     )
     assert (kept.runtime_config.tokenizer_backend, kept.prompt_formatter) == ("later", "built_in")
+    assert kept.runtime_config.structural_tag_mode == {"with": "data"}
 
 
 async def test_an_expired_worker_is_an_alarm_and_one_that_signs_off_is_not(cluster, etcd, source, caplog):

@@ -1,7 +1,7 @@
 """Model cards and runtime configs, field for field as Dynamo 1.6.1 has them. Unknown fields are ignored.
 
-Dynamo's vocabulary grows, so what it declares as an enum is plain text here. `validation` lists the values that
-writers may use.
+Dynamo's vocabulary grows, so what it declares as an enum is plain text or a `Variant` here. `validation` lists the
+values that writers may use.
 """
 
 import re
@@ -22,6 +22,12 @@ U64 = Annotated[int, Meta(ge=0)]  # msgspec's bounds end at 2^63, so the top is 
 Role = Literal["prefill", "decode", "encode", "aggregated"]
 Variant = Mapping[str, Any] | str
 """One value of an enum of Dynamo's: its data under its name, or only the name if it has none."""
+_CONFIG_ENUMS = (
+    *("tool_call_arguments_format", "structural_tag_mode", "structural_tag_scope", "structural_tag_schema"),
+    *("tokenizer_backend", "kv_event_source_mode"),
+)
+PLAIN_ENUMS = "model_input", *_CONFIG_ENUMS
+"""No value of these has data yet."""
 
 
 class Asset(Struct, frozen=True, gc=False):
@@ -64,18 +70,18 @@ class RuntimeConfig(Struct, PydanticField, frozen=True, kw_only=True):
     stable_routing_id: str | None = None
     tool_call_parser: str | None = None
     reasoning_parser: str | None = None
-    tool_call_arguments_format: str = "json_string"
+    tool_call_arguments_format: Variant = "json_string"
     exclude_tools_when_tool_choice_none: bool = True
     structural_tag: Mapping[str, Any] | None = None
-    structural_tag_mode: str = "off"
-    structural_tag_scope: str = "auto"
-    structural_tag_schema: str = "auto"
-    tokenizer_backend: str | None = None
+    structural_tag_mode: Variant = "off"
+    structural_tag_scope: Variant = "auto"
+    structural_tag_schema: Variant = "auto"
+    tokenizer_backend: Variant | None = None
     tokenizer_fallback_enabled: bool | None = None
     enable_local_indexer: bool = True
     enable_eagle: bool = False
     kv_event_publishing_enabled: bool | None = None
-    kv_event_source_mode: str | None = None
+    kv_event_source_mode: Variant | None = None
     kv_state_endpoint: KvStateEndpoint | None = None
     kv_transfer_domain: str | None = None
     kv_transfer_enforcement: str | None = None
@@ -85,7 +91,7 @@ class RuntimeConfig(Struct, PydanticField, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if type(self.taints) in (set, list, tuple):
             force_setattr(self, "taints", frozenset(self.taints))
-        freeze(self, "topology_domains", "runtime_data", "structural_tag")
+        freeze(self, "topology_domains", "runtime_data", "structural_tag", *_CONFIG_ENUMS)
 
 
 class ModelCard(Struct, PydanticField, frozen=True, kw_only=True):
@@ -97,7 +103,7 @@ class ModelCard(Struct, PydanticField, frozen=True, kw_only=True):
     worker_type: Role | None = "aggregated"
     needs: Sequence[Sequence[str]] = ()
     model_type: str = "Chat | Completions"
-    model_input: str = "Text"
+    model_input: Variant = "Text"
     slug: str = ""
     context_length: U32 | None = 0
     architectural_max_context_length: U32 | None = None
@@ -136,7 +142,7 @@ FILE_FIELDS = "model_info", "tokenizer", "gen_config"
 """Each holds an `Asset` by its kind. A kind that is newer than rollbook may hold any JSON."""
 _JSON_FIELDS = (
     *("user_data", "prompt_formatter", "chat_template_file", "prompt_context", "extra_files", "media_decoder"),
-    *("media_fetcher", "tensor_model_config", "router_config", "indexer_identity"),
+    *("media_fetcher", "tensor_model_config", "router_config", "indexer_identity", "model_input"),
 )
 
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import asdict
 
 from ..errors import InvalidInput
-from .cards import FILE_FIELDS, Asset, ModelCard, Role, RuntimeConfig
+from .cards import FILE_FIELDS, PLAIN_ENUMS, Asset, ModelCard, Role, RuntimeConfig
 from .stored_card import card_json, read_card
 
 KNOWN_VALUES: dict[str, Sequence[str]] = {
@@ -60,6 +60,9 @@ def _check_vocabulary(card: ModelCard) -> None:
     for name in *FILE_FIELDS, "prompt_formatter", "chat_template_file":
         if isinstance(used[name], str):
             raise InvalidInput(f"{name} must be an object, not text")
+    for name in PLAIN_ENUMS:
+        if not isinstance(used[name], str | None):
+            raise InvalidInput(f"{name} must be text, not an object")
     for name, known in KNOWN_VALUES.items():
         for value in [used[name]] if isinstance(used[name], str) else used[name] or ():
             if value not in known:
