@@ -43,7 +43,7 @@ async def test_apply_shows_a_diff_and_what_is_stored_prints_back(cluster, etcd, 
     assert cluster.revision() == revision and "- old" in await rollbook("apply", path, "--prune")
     now = await stored(etcd)
     assert len(now) == 3 and json.loads(now[b"v1/manifests/prod/Org/llama"])["later"] == [1]
-    printed = declared(tmp_path, await rollbook("manifests", "prod"))
+    printed = declared(tmp_path, await rollbook("manifests", "prod/"))
     assert all(each.before == each.after for each in await apply(etcd, printed, prune=True))
     assert cluster.revision() == revision + 1 and "0 of 2 workers" in await rollbook("models")
 

@@ -25,6 +25,7 @@ async def manifests(
     relay: RelayOption = None,
 ) -> None:
     """Print a namespace's declared models, as a file that `rollbook apply` reads."""
+    namespace = namespace.removesuffix("/") or namespace  # As a scope spells one that has a dot.
     scope = format_scope((check_namespace(namespace),)) if namespace else ""
     async with watched(etcd, relay, scope, None) as fleet:
         snapshot = fleet.current

@@ -16,7 +16,10 @@ _UNPRINTABLE = r"\x00-\x1f\x7f-\x9f\ud800-\udfff"  # Controls, and bytes that ar
 # Dynamo takes any text as a namespace. Ours may not start or end with a space, which would be a slip of the hand.
 _NAMESPACE = re.compile(rf"(?!\s)[^/{_UNPRINTABLE}]{{1,{MAX_NAME_LENGTH}}}(?<!\s)")
 _PART = re.compile(rf"[A-Za-z0-9_-]{{1,{MAX_NAME_LENGTH}}}")
-_RULE = "a namespace is any text without /, and the other parts are made of letters, digits, - and _"
+_RULE = (
+    "a namespace is any text without /, and the other parts are made of letters, digits, - and _;"
+    " end a namespace that has a dot with a slash, as in team.a/.backend.generate"
+)
 _KEY = re.compile(
     rf"v1/({'|'.join(KINDS)})/([^/{_UNPRINTABLE}]+)/([^/.{_UNPRINTABLE}]+)/([^/.{_UNPRINTABLE}]+)"
     rf"/([0-9a-f]{{1,16}})(?:/([^{_UNPRINTABLE}]+))?"
