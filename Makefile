@@ -47,6 +47,7 @@ proto: install
 	$(PROTOC) -Iproto --python_out=build/proto --pyi_out=build/proto proto/rollbook/*/*.proto
 	cp build/proto/rollbook/etcd/* discovery/etcd/
 	cp build/proto/rollbook/v1/* watchers/wire/
+	cp build/proto/rollbook/xds/* watchers/outputs/xds/
 
 install: $(VENV)/installed build/tree
 

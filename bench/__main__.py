@@ -9,7 +9,7 @@ from . import report
 
 _NAMES = """
 watch cache shapes load groups interfaces outputs page events relay routing affinity ranks
-sidecar drain recovery capacity
+sidecar xds drain recovery capacity
 """
 SUITES = _NAMES.split()
 

@@ -48,6 +48,7 @@ SECTIONS = {
     },
     "Feed routers": {
         "serve": "Serve the fleet over gRPC and HTTP.",
+        "bootstrap": "Print what Envoy or gRPC needs to follow serve.",
         "push": "Keep an SGLang or a vLLM router's workers current.",
     },
 }

@@ -33,6 +33,8 @@ class Timing:
     """One that has asked for a routing feed, and doesn't ask again within this time, is no proxy."""
     settle: float = 0.5
     """For a router that doesn't report, to apply what it was sent."""
+    after_ack: float = 0.05
+    """For the requests that an xDS client routed just before its ACK, to reach their engines."""
     reload_pause: float = 1.0
     """The least time between two reloads of a router, and between two looks at one that is in order."""
     reload_timeout: float = 30.0

@@ -18,7 +18,7 @@ class Frontend(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     id: str
     kind: str
-    """`pool`, `router`, `serve`, `subscriber` or `poller`."""
+    """`pool`, `router`, `serve`, `envoy`, `grpc`, `subscriber` or `poller`."""
     host: str = ""
     name: str = ""
     scope: str = ""

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache
 
 import msgspec
@@ -82,14 +82,14 @@ def ready_models(snapshot: Snapshot, where: Selector = ANY) -> set[tuple[str, st
     return {key for key, workers in live.items() if not _fewest_lacks(workers, idle.get(key, []))}
 
 
+def likeness(worker: Worker) -> Hashable:
+    """All that `_lacks` reads of a worker. A model is as ready with one such worker as with many."""
+    card = worker.stored_card
+    return worker.endpoint, card.role, _kinds[card.json], card.role in ("prefill", "decode") and Reach.of(worker)
+
+
 def _unlike(workers: Iterable[Worker]) -> Iterable[Worker]:
-    """One for all that `_lacks` can't tell apart. It reads more of a card only for the roles that are paired."""
-    found = {}
-    for each in workers:
-        card = each.stored_card
-        kind = card.json if card.role in ("prefill", "decode") else _kinds[card.json]
-        found[each.endpoint, card.name, card.aliases, each.adapters, card.role, kind] = each
-    return found.values()
+    return {(each.model, each.aliases, each.adapters, likeness(each)): each for each in workers}.values()
 
 
 def _live_and_idle(snapshot: Snapshot, where: Selector) -> tuple[Iterable[Worker], Iterable[Worker]]:

@@ -66,6 +66,11 @@ class History:
         self._record([Event(kind="model", message="pruned", namespace=each[0], model=each[1]) for each in forgotten])
         return forgotten
 
+    def sound(self, kind: str, subject: str, message: str) -> None:
+        """Raise an alarm that no snapshot shows."""
+        report_alarm(Alarm(kind, subject, message, ""))
+        self._record([Event(kind="alarm", message=f"{kind}: {message}", alarm=kind)])
+
     def advance(self, snapshot: Snapshot, lost: Container[str]) -> None:
         older, self._seen, now = self._seen, snapshot, self._clock()
         changes = snapshot.changes_since(older)

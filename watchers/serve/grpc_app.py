@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+import anyio
 import grpc
 from google.protobuf import descriptor_pool, message_factory, text_format
 from google.protobuf.message import Message
@@ -15,16 +16,22 @@ from rollbook.discovery._support.rpc import grpc_server
 from rollbook.discovery._support.telemetry import log
 
 from ..control.budgets import WouldEmpty
+from ..outputs.xds import resources as xds
+from ..outputs.xds import xds_pb2
 from ..wire import SERVICE
 from ..wire import discovery_pb2 as pb
 from .access import Access, bearer_token
 from .admission import Busy, Port
+from .ads.node import token_of
+from .ads.stream import stream_resources
 from .control_calls import ControlCalls
 from .event_calls import send_events
 from .hub import Hub
 from .read_calls import Context, ReadCalls, caller
 
 MAX_REQUEST_BYTES = 64 * 1024
+MAX_STREAMED_BYTES = 4 << 20
+"""An xDS client lists every model in each ACK."""
 
 Code = grpc.StatusCode
 Method = Callable[[Any, Context], Awaitable[bytes | None]]
@@ -61,11 +68,11 @@ class _Symbols:
 
 
 class GrpcApp:
-    """`rollbook.v1.Discovery`, health and reflection. Each call is authorized, admitted, and then run."""
+    """`rollbook.v1.Discovery`, xDS, health and reflection. Each call is authorized, admitted, and then run."""
 
     def __init__(self, hub: Hub, access: Access, port: Port) -> None:
         self.server = grpc_server(
-            ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+            ("grpc.max_receive_message_length", MAX_STREAMED_BYTES),
             # Frees the place of a subscriber whose host is lost.
             ("grpc.keepalive_time_ms", 30_000),
             # The default hangs up on a client that pings an idle stream more often than every five minutes.
@@ -100,6 +107,10 @@ class GrpcApp:
             name: self._handler(name, method, name in changing) for name, method in (reading | changing).items()
         }
         self.server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+        ads: Any = grpc.stream_stream_rpc_method_handler(self._stream_resources, xds_pb2.DiscoveryRequest.FromString)
+        self.server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(xds.SERVICE, {"StreamAggregatedResources": ads})]
+        )
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
         symbols: Any = _Symbols()
         reflection.enable_server_reflection(
@@ -116,22 +127,35 @@ class GrpcApp:
     def _handler(self, name: str, method: Method, changes: bool) -> "grpc.RpcMethodHandler[Any, Any]":
         async def handle(request: Message, context: Context) -> bytes | None:
             await self._authorize(name, request, context, changes)
-            try:
-                with self._port.admitted(context.peer()):
-                    return await method(request, context)
-            except errors.RollbookError as error:
-                if changes:
-                    log.warning("%s by %s failed: %r", name, caller(context), str(error))
-                details = str(error)[:1000] + ("; to go ahead, set force" if isinstance(error, WouldEmpty) else "")
-                await context.abort(next(code for kind, code in _CODES if isinstance(error, kind)), details)
-                raise
+            if isinstance(request, Message) and request.ByteSize() > MAX_REQUEST_BYTES:
+                await context.abort(Code.RESOURCE_EXHAUSTED, f"a request may have up to {MAX_REQUEST_BYTES:,} bytes")
+            return await self._run(name, method, request, context, changes)
 
         described = pb.DESCRIPTOR.services_by_name["Discovery"].methods_by_name[name]
         make = _HANDLERS[described.client_streaming, described.server_streaming]
         return make(handle, message_factory.GetMessageClass(described.input_type).FromString)
 
-    async def _authorize(self, name: str, request: Message, context: Context, changes: bool) -> None:
-        token = bearer_token(dict(context.invocation_metadata()).get("authorization", ""))
+    async def _stream_resources(self, _: object, context: Context) -> None:
+        first = None
+        with anyio.move_on_after(self._hub.timing.call_timeout):
+            first = await context.read()
+        if isinstance(first, xds_pb2.DiscoveryRequest):
+            await self._authorize("xDS", first, context, changes=False, token=token_of(first.node))
+            await self._run("xDS", partial(stream_resources, self._hub), first, context, changes=False)
+
+    async def _run(self, name: str, method: Method, request: Message, context: Context, changes: bool) -> bytes | None:
+        try:
+            with self._port.admitted(context.peer()):
+                return await method(request, context)
+        except errors.RollbookError as error:
+            if changes:
+                log.warning("%s by %s failed: %r", name, caller(context), str(error))
+            details = str(error)[:1000] + ("; to go ahead, set force" if isinstance(error, WouldEmpty) else "")
+            await context.abort(next(code for kind, code in _CODES if isinstance(error, kind)), details)
+            raise
+
+    async def _authorize(self, name: str, request: Message, context: Context, changes: bool, token: str = "") -> None:
+        token = token or bearer_token(dict(context.invocation_metadata()).get("authorization", ""))
         if not self._access.may_read(token):
             await context.abort(Code.UNAUTHENTICATED, "this server needs a valid token")
         if changes:

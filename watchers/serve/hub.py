@@ -61,7 +61,7 @@ class Hub:
         self.clients = Clients(settings)
         self.pollers = Pollers(self.clients, settings.timing)
         self.departed = Departed()
-        self._settings, self._services = settings, services
+        self._settings, self.services = settings, services
         self._etcd: Etcd | None = None
         self._history: History | None = None
 
@@ -109,11 +109,11 @@ class Hub:
     @asynccontextmanager
     async def feed(self, scope: str = "", where: Selector = ANY) -> AsyncIterator[Feed]:
         parts = parse_scope(scope)
-        async with narrowed(self._services, self.mirror.view, parts, where) as view, self._feed_of(view) as feed:
+        async with narrowed(self.services, self.mirror.view, parts, where) as view, self._feed_of(view) as feed:
             yield feed
 
     def _feed_of(self, view: Publisher) -> AbstractAsyncContextManager[Feed]:
-        return self._services.share(Feed, view, self._settings.timing.heartbeat)
+        return self.services.share(Feed, view, self._settings.timing.heartbeat)
 
     def _not_synced(self) -> Unreachable:
         cause = self._etcd and self._etcd.error

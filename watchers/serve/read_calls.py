@@ -72,7 +72,7 @@ class ReadCalls:
         with clients.reporting(context.peer()):
             try:
                 while isinstance(report := await context.read(), pb.Report):
-                    me = read_report(report, _host(context))
+                    me = read_report(report, host_of(context))
                     if last and last.id != me.id:
                         raise InvalidInput("all reports of one call must have the same id")
                     if report.closed:
@@ -92,7 +92,7 @@ class ReadCalls:
         clients, scope = self._hub.clients, format_scope(view.scope)
         agent = dict(context.invocation_metadata()).get("user-agent", "").partition(" ")[0][:MAX_NAME]
         me = Frontend(
-            id=clients.new_id(), kind="subscriber", host=_host(context), name=agent, scope=scope, applied=called
+            id=clients.new_id(), kind="subscriber", host=host_of(context), name=agent, scope=scope, applied=called
         )
         return clients.subscribing(context.peer(), me)
 
@@ -143,7 +143,7 @@ def _in_parts(found: list[ModelReport]) -> Iterator[list[pb.Model]]:
     yield part
 
 
-def _host(context: Context) -> str:
+def host_of(context: Context) -> str:
     """A peer is such as `ipv4:10.0.0.7:51234`."""
     return unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
 

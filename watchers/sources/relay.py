@@ -169,10 +169,10 @@ def _interpret(address: str, error: grpc.aio.AioRpcError) -> RollbookError:
 
 
 def relay_addresses(given: str | None) -> list[str]:
-    return list(dict.fromkeys(parse_address(each, DEFAULT_PORT) for each in _listed(given)))
+    return list(dict.fromkeys(parse_address(each, DEFAULT_PORT) for each in listed_relays(given)))
 
 
-def _listed(given: str | None) -> list[str]:
+def listed_relays(given: str | None) -> list[str]:
     return (given or os.environ.get("ROLLBOOK_RELAY", "")).replace(",", " ").split() or ["localhost"]
 
 
@@ -192,7 +192,7 @@ async def connect_relay(
     ca, key, cert = (pem_from_env(f"ROLLBOOK_TLS_{name}") for name in ("CA", "KEY", "CERT"))
     if (key is None) != (cert is None):
         raise InvalidInput("ROLLBOOK_TLS_CERT and ROLLBOOK_TLS_KEY go together; only one of them is set")
-    secure = ca or cert or any(map(asks_for_tls, _listed(addresses)))
+    secure = ca or cert or any(map(asks_for_tls, listed_relays(addresses)))
     tls = grpc.ssl_channel_credentials(ca, key, cert) if secure else None
     parsed = relay_addresses(addresses)
     caching = Caching.resolve(cache_dir)

@@ -1,0 +1,1 @@
+"""A fleet as xDS resources, for Envoy and for gRPC's `xds:///` clients. It does no I/O."""

@@ -1,0 +1,171 @@
+"""A view as xDS resources, kept current at a cost that follows each change."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Set
+
+from ...fleet.entries import Verdict, Worker, as_worker, duty_of
+from ...fleet.ready_models import ReadyModels
+from ...fleet.shares import part_of
+from ...fleet.snapshot import Snapshot
+from . import envoy, proxyless
+from .assignment import Assignment, Seat
+from .endpoints import Addresses, Audience, endpoint_of, host_name, objection
+from .resources import CLUSTERS, LISTENERS, key_of
+
+MAX_NAME_BYTES = 512
+"""A client lists every name in each ACK, so one huge name could silence it."""
+
+
+class Table:
+    """The resources of all clients with one view and one audience.
+
+    `advance` and `readdress` work in steps, between which the caller may yield. Clients see none of that until
+    `publish`. A name that is known keeps its clusters while it has no worker, so Envoy answers 503 and not 404.
+    """
+
+    def __init__(self, audience: Audience, addresses: Addresses) -> None:
+        self.audience = audience
+        self.hosts: dict[str, set[str]] = {}
+        """The host names that need addresses, each with its workers."""
+        self.touched_hosts: set[str] = set()
+        """Those that may have come or gone. The caller clears it."""
+        self.left_out: dict[str, str] = {}
+        """A reason for each worker that has been left out anew. The caller clears it."""
+        self.keys: Set[str] = frozenset()
+        """Of the published names."""
+        self.listed: set[str] = set()
+        """The published names that have an endpoint."""
+        self._addresses = addresses
+        self._snapshot = Snapshot._of(0, ())
+        self._ready = ReadyModels()
+        self._known = Counter[str]()  # How many cards and manifests have each name.
+        self._answering = defaultdict[str, set[str]](set)  # The routable workers that have each name.
+        self._reasons: dict[str, str] = {}
+        self._assignments: dict[str, Assignment] = {}
+        self._touched: set[str] = set()
+        self._orphans: set[str] = set()
+        self._endpoints: dict[str, bytes] = {}
+        self._clusters: dict[str, bytes] = {}
+        self._all_clusters = self._routes = b""
+
+    def advance(self, snapshot: Snapshot) -> Iterator[None]:
+        older, self._snapshot = self._snapshot, snapshot
+        changes, reseated = snapshot.changes_since(older), set[str]()
+        for name in changes.verdict_names():
+            old, new = older.get(name), snapshot.get(name)
+            self._ready.replace(old, new)
+            self._count(_names_of(new), _names_of(old))
+            self._enrol(older.workers.get(name), snapshot.workers.get(name))
+            yield
+        for name, manifest in changes.manifests.items():
+            now, before = ({each.model} if each else set() for each in (manifest, older.manifests.get(name)))
+            self._count(*(filter(snapshot._has_all_of, each) for each in (now, before)))
+            reseated |= now | before
+        reseated.update(model for _, model in self._ready.judge())
+        yield from self._seat(
+            {*changes.added, *changes.updated}.union(*(self._answering.get(name, ()) for name in reseated))
+        )
+
+    def readdress(self, hosts: Iterable[str]) -> Iterator[None]:
+        return self._seat([name for host in hosts for name in self.hosts.get(host, ())])
+
+    def publish(self, departed: Callable[[], Set[str]]) -> set[str]:
+        """Gives the keys whose endpoints have changed. `departed` gives the names to keep though nothing has them."""
+        if not self._routes:
+            self._count(kept := departed(), kept)
+        ended = self._orphans and self._orphans - departed()
+        touched, self._touched, relists, regroups = self._touched, set(), not self._routes, bool(ended)
+        for name in touched:
+            key, assignment = key_of(name), self._assignments[name]
+            self._endpoints[key] = assignment.encode()
+            if key not in self._clusters:
+                self._clusters[key], regroups = envoy.clusters(key, self.audience.has_engine_ca), True
+            if bool(assignment) != (name in self.listed):
+                self.listed ^= {name}
+                relists = True
+        for name in list(ended):
+            self._orphans.remove(name)
+            del self._assignments[name], self._endpoints[key_of(name)], self._clusters[key_of(name)]
+        if regroups:
+            self.keys, self._all_clusters = frozenset(self._clusters), b"".join(self._clusters.values())
+        if relists:
+            self._routes = envoy.routes(self.listed)
+        return set(map(key_of, touched))
+
+    def endpoints(self, key: str) -> bytes:
+        return self._endpoints.get(key) or Assignment(key).encode()
+
+    def whole(self, type_url: str, names: Collection[str]) -> bytes:
+        """The listeners, clusters or routes, of which a response must hold all."""
+        if self.audience.kind == "envoy":
+            return b"" if type_url == LISTENERS else self._all_clusters if type_url == CLUSTERS else self._routes
+        make = {LISTENERS: proxyless.listener, CLUSTERS: proxyless.cluster}.get(type_url)
+        return b"".join(map(make, sorted(names))) if make else b""
+
+    def _count(self, gained: Iterable[str], lost: Iterable[str]) -> None:
+        for name in filter(_fits, gained):
+            self._known[name] += 1
+            self._orphans.discard(name)
+            if name not in self._assignments:
+                self._assignments[name] = Assignment(key_of(name))
+                self._touched.add(name)
+        for name in filter(_fits, lost):
+            self._known[name] -= 1
+            if not self._known[name]:
+                del self._known[name]
+                self._orphans.add(name)
+
+    def _enrol(self, old: Worker | None, new: Worker | None) -> None:
+        self.touched_hosts.update(host for each in (old, new) if each and (host := host_name(each)))
+        if old:
+            for name in _names_of(old):
+                _discard(self._answering, name, old.name)
+            for name in filter(_fits, _names_of(old) - _names_of(new)):
+                self._put(name, old.name, None)
+            _discard(self.hosts, host_name(old) or "", old.name)
+            if not new:
+                self._reasons.pop(old.name, None)
+        if new:
+            for name in _names_of(new):
+                self._answering[name].add(new.name)
+            if (host := host_name(new)) and not objection(new, self.audience):
+                self.hosts.setdefault(host, set()).add(new.name)
+
+    def _seat(self, workers: Iterable[str]) -> Iterator[None]:
+        for worker in map(self._snapshot.workers.__getitem__, workers):
+            reason, names = objection(worker, self.audience), _names_of(worker)
+            is_wanted = not reason and (worker.namespace, worker.model) in self._ready
+            endpoint = endpoint_of(worker, self.audience, self._addresses) if is_wanted else None
+            for name in filter(_fits, names):
+                seat = endpoint and Seat(endpoint, part_of(worker, self._snapshot, name), worker.weight)
+                self._put(name, worker.name, seat)
+            if is_wanted and not endpoint and host_name(worker) in self._addresses:
+                reason = "its host name doesn't resolve where `serve` runs"
+            elif not (reason or all(map(_fits, names - {""}))):
+                reason = f"only under a name that is longer than {MAX_NAME_BYTES} bytes"
+            if self._reasons.pop(worker.name, "") != reason and reason:
+                self.left_out[worker.name] = reason
+            if reason:
+                self._reasons[worker.name] = reason
+            yield
+
+    def _put(self, name: str, worker: str, seat: Seat | None) -> None:
+        if self._assignments[name].put(worker, seat):
+            self._touched.add(name)
+
+
+def _names_of(verdict: Verdict | None) -> set[str]:
+    if verdict and (worker := as_worker(verdict)):
+        return {worker.model, *worker.aliases, *worker.adapters}
+    return {duty[1]} if verdict and (duty := duty_of(verdict)) else set()
+
+
+def _fits(name: str) -> bool:
+    return 0 < len(name.encode()) <= MAX_NAME_BYTES
+
+
+def _discard(sets: dict[str, set[str]], key: str, member: str) -> None:
+    if key in sets:
+        sets[key].discard(member)
+        if not sets[key]:
+            del sets[key]

@@ -1,0 +1,1 @@
+"""xDS's aggregated discovery service, in its state-of-the-world form."""
