@@ -389,3 +389,12 @@ async def test_a_hold_that_was_free_is_checked_again_if_its_worker_returns_meanw
     with pytest.raises(WouldEmpty):
         await cordon(etcd, scope="prod", hold="ours")
     assert not any(b"ours" in record for record in (await stored(etcd)).values())
+
+
+@pytest.mark.parametrize("url", ["http://worker-1:8000", "worker-1:8000/v1/"])
+async def test_a_cordon_is_lifted_by_url_while_its_worker_is_away(etcd, url):
+    for number in (1, 2):
+        async with registered(etcd, number) as me:
+            await cordon(etcd, me.name, force=True)
+    await uncordon(etcd, url)
+    assert list(joined(await stored(etcd)).excluded) == [me.name]

@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 
 from rollbook.discovery.errors import InvalidInput, UnknownWorker
 from rollbook.discovery.format.keys import format_scope, parse_scope
+from rollbook.discovery.format.validation import worker_id
 
-from .entries import Exclusion, Verdict, address_of
+from .entries import Exclusion, Verdict, address_of, has_departed
 from .snapshot import Snapshot
 
 _MOST_NAMED = 5
@@ -41,6 +42,13 @@ class WorkerPattern:
             return False
         return place == self._place or f"{self._place}:{_PORTS.get(scheme)}" == place
 
+    def gave_id_to(self, name: str) -> bool:
+        """Whether the worker's id follows from this URL. A mark that was left behind tells no more of its address."""
+        endpoint, _, hex_id = name.rpartition("/")
+        given = self._text.rpartition("://")[2].rstrip("/")
+        schemes, places = [self._scheme] if self._scheme else _PORTS, (given, given.removesuffix("/v1"))
+        return any(worker_id(None, endpoint, f"{scheme}://{place}") == hex_id for scheme in schemes for place in places)
+
 
 @lru_cache(maxsize=1 << 15)
 def _spelled_out(url: str) -> tuple[str, str]:
@@ -70,6 +78,7 @@ def find_all(snapshot: Snapshot, text: str) -> list[Verdict]:
     text, meant = text.strip(), WorkerPattern(text)
     found = [each for each in snapshot.verdicts() if meant.is_id_of(each.name) or meant.is_url(each.url)]
     found = found or [each for each in snapshot.verdicts() if meant.fits(each.name, address_of(each))]
+    found = found or [each for each in snapshot.verdicts() if has_departed(each) and meant.gave_id_to(each.name)]
     # A Dynamo worker's helper endpoints share its id.
     found = [each for each in found if not (isinstance(each, Exclusion) and each.state == "helper")] or found
     if not found:
