@@ -398,3 +398,11 @@ async def test_a_cordon_is_lifted_by_url_while_its_worker_is_away(etcd, url):
             await cordon(etcd, me.name, force=True)
     await uncordon(etcd, url)
     assert list(joined(await stored(etcd)).excluded) == [me.name]
+
+
+@pytest.mark.parametrize("wrong", [{"dry_run": None}, {"scope": None}, {"older_than": "1d"}, {"older_than": -1}])
+async def test_a_prune_refuses_what_it_could_misread(etcd, wrong):
+    await write(etcd, records := mark(1, cordoned=True, gone_since=1))
+    with pytest.raises((TypeError, InvalidInput), match=next(iter(wrong))):
+        await prune_marks(etcd, **wrong)
+    assert await stored(etcd) == records

@@ -55,7 +55,7 @@ def parse_endpoint(text: str) -> str:
 def check_namespace(text: str) -> str:
     if not _NAMESPACE.fullmatch(text):
         raise InvalidInput(
-            f"the namespace {text[:100]!r} must be 1 to {MAX_NAME_LENGTH} characters, unpadded, without /"
+            f"the namespace {text[:100]!r} must be 1 to {MAX_NAME_LENGTH} printable characters, unpadded, without /"
         )
     return text
 

@@ -153,6 +153,11 @@ async def prune_marks(
 
     A worker's absence counts from when `serve`, or an earlier prune, first saw it.
     """
+    require(bool, "True or False", dry_run=dry_run)
+    require(str, "text", scope=scope)
+    require(int | float, "a number of seconds", older_than=older_than)
+    if not older_than >= 0:
+        raise InvalidInput("older_than must be 0 or more")
     verdicts = {each.name: each for each in (await list_scope(etcd, scope)).verdicts() if each.mark}
 
     async def prune(name: str) -> ActionResult:

@@ -54,6 +54,7 @@ class Held(NamedTuple):
 def placing(target: Target, hold: str | None, reason: str, duration: float | None, by: str | None) -> Edit:
     require(str, "text", reason=reason)
     require(str | None, "text", by=by)
+    require(int | float | None, "a number of seconds", duration=duration)
     if re.search("[\ud800-\udfff]", reason + (by or "")):
         raise InvalidInput("the reason, or who gives it, is not valid UTF-8")
     if duration is not None and not 0 < duration <= MAX_DURATION:

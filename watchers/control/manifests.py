@@ -19,6 +19,7 @@ from rollbook.discovery.registrar.worker_keys import keyspace
 
 from ..fleet.entries import Exclusion, Manifest
 from ..join.manifest_rule import check_conditions, check_total, judge_manifest
+from .target import require
 
 if TYPE_CHECKING:
     from rollbook.discovery._support.schemas import Schema
@@ -98,6 +99,7 @@ async def apply(etcd: Etcd, declared: ManifestFile, *, prune: bool = False, dry_
 
     With `prune`, those that the file doesn't name are removed. Otherwise they stay as they are.
     """
+    require(bool, "True or False", prune=prune, dry_run=dry_run)
     keys = keyspace(etcd)
     span = Span(*keys.manifests(declared.namespace))
     sent: list[Difference] = []
