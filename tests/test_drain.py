@@ -72,6 +72,14 @@ async def kinds(etcd):
     return sorted(each.kind for each, _ in await frontends(etcd) if each.kind != "serve")
 
 
+async def test_a_drain_that_is_given_up_keeps_its_cordon_and_no_longer_says_that_it_runs(etcd):
+    async with registered(etcd) as me, watch(etcd) as fleet:
+        await me.update(counts_requests=True, in_flight=1)
+        with anyio.CancelScope() as scope:
+            await drain(etcd, me.name, force=True, progress=lambda _: scope.cancel())
+        await becomes(fleet, "cordoned", lambda each: not each.mark.drain_since)
+
+
 async def test_a_drain_waits_for_a_pools_last_request(etcd, source):
     async with idle_worker(etcd) as me, routing(source) as workers, routing(source, "other"):
         assert await kinds(etcd) == ["pool", "pool"]

@@ -4,14 +4,29 @@ import time
 
 import pytest
 
-from rollbook.watchers import Selector, cordon, set_weight, taint, watch
+from rollbook.discovery.format.holds import without_expired
+from rollbook.discovery.format.records import read_mark
+from rollbook.watchers import Selector, clear_marks, cordon, set_weight, taint, uncordon, watch
 from rollbook.watchers.fleet.model_reports import model_reports
 from rollbook.watchers.monitoring.event_log import EventLog
 from rollbook.watchers.monitoring.events import Event, EventQuery
 from rollbook.watchers.monitoring.history import History
 from rollbook.watchers.monitoring.remote import read_events, read_models
 from rollbook.watchers.sources.relay import connect_relay
-from tests.rig.records import Offline, card, gone, instance, lifecycle, manifest, mark, name, registered, worker, write
+from tests.rig.records import (
+    Offline,
+    card,
+    gone,
+    instance,
+    lifecycle,
+    manifest,
+    mark,
+    name,
+    registered,
+    stored,
+    worker,
+    write,
+)
 from tests.rig.serving import served
 from tests.rig.waiting import eventually
 
@@ -32,7 +47,7 @@ class Followed:
 
     def sees(self, records):
         before = self.history.events.end
-        self.history.advance(self.fleet.write(records), self.fleet.lost)
+        self.history.advance(self.fleet.write(records), self.fleet.lost, self.fleet.join.unmarked_by)
         return self.history.events.query(after=before)
 
     def kinds(self, records):
@@ -63,6 +78,42 @@ def test_a_crash_a_stop_and_a_lost_host_are_told_apart():
     seen.sees(ours(restartable=False))
     assert seen.sees(ours("gone", restartable=False))[0].kind == "crash"
     assert seen.kinds(gone(ours())) == ["left"]
+
+
+@pytest.mark.parametrize(
+    "out", [ours("draining", counted_for=0), ours("paused", counted_for=0) | mark(1, cordoned=True)]
+)
+def test_they_are_told_apart_for_a_worker_that_is_out_of_service_too(out):
+    expiring = sorted(gone(lifecycle(1) | card(1)).items())
+    assert Followed(out).kinds(dict(expiring)) == ["lost"]
+    assert Followed(out).kinds(dict(reversed(expiring))) == ["stop"]
+    assert Followed(ours("paused")).kinds(dict(expiring)) == ["left"]  # Release 0.1.0 signs off so.
+
+
+def test_an_engine_that_crashes_before_it_tells_its_model_is_still_a_cause():
+    unnamed, seen = lifecycle(1, state="gone", last_words=WORDS | {"model": ""}), Followed(ours())
+    seen.sees(gone(ours()))
+    assert [each.model for each in seen.sees(unnamed)] == ["llama"] and "137" in seen.models[0].causes[0].reason
+    (declared,) = model_reports(Offline(unnamed | manifest()).view.current)
+    assert "137 (SIGKILL); it has told no model" in declared.causes[0].reason
+
+
+def test_a_model_that_has_had_no_worker_is_down_since_it_was_declared():
+    seen = Followed()
+    seen.sees(manifest())
+    declared = seen.now
+    seen.now += 50
+    seen.sees(manifest(min_ready=2))
+    assert seen.models[0].since == declared
+    seen.sees(worker(1))
+    seen.sees(gone(worker(1)))
+    seen.now += 90000
+    assert seen.models[0].since is None
+
+
+def test_a_hold_that_expires_is_not_laid_to_the_last_editor():
+    held = read_mark(*mark(1, cordoned=True, holds={"a": {"until": 5}}, weight=2, edited_by="ann").values())
+    assert (without_expired(held, 4).edited_by, without_expired(held, 6).edited_by) == ("ann", "")
 
 
 def test_a_drain_is_told_step_by_step():
@@ -141,11 +192,23 @@ async def test_marks_name_who_set_them_and_a_relay_gives_it_all(cluster, etcd):
             await eventually(lambda: told(4))
             await set_weight(etcd, me.name, weight=2, by="bob")
             await cordon(etcd, me.name, force=True, by="cy")
-            events = await eventually(lambda: told(7))
+            await eventually(lambda: told(7))
+            await uncordon(etcd, me.name, by="di")
+            await eventually(lambda: told(9))
+            await clear_marks(etcd, me.name, by="ed")
+            events = await eventually(lambda: told(11))
+            assert not any(b"/marks/" in key for key in await stored(etcd))
+            await cordon(etcd, me.name, force=True, by="cy")
+            await eventually(lambda: told(13))
+        assert (await eventually(lambda: told(14)))[-1].kind == "stop"
+        await clear_marks(etcd, me.name)
         assert {(each.kind, each.by) for each in events if each.by} == {
             ("taint", "ann"),
             ("weight", "bob"),
             ("cordon", "cy"),
+            ("uncordon", "di"),
+            ("taint", "ed"),
+            ("weight", "ed"),
         }
         await write(etcd, CRASHED)
         await fleet.wait_for(lambda now: name(1) in now.excluded)

@@ -12,8 +12,11 @@ from rollbook.discovery.sidecar.config import worker_spec
 from rollbook.watchers import cordon, watch
 from rollbook.watchers.control.target import list_scope
 from rollbook.watchers.fleet.lookup import find
+from tests.rig.ports import free_port
 from tests.rig.records import ENDPOINT, registered, stored
 from tests.rig.roles import as_user, with_passwords
+from tests.rig.sidecars import sidecar
+from tests.rig.standins import Vllm
 from tests.rig.waiting import becomes, until
 
 
@@ -32,6 +35,30 @@ async def test_a_crash_loop_leaves_one_record_on_one_lease(cluster, etcd):
     left = find(await list_scope(etcd, "prod"), "worker-1:8000")
     assert (left.last_words.model, left.lifecycle) == ("llama", None)
     assert left.reason == "its engine crashed with exit status 137 (SIGKILL), 3 times in a row"
+
+
+async def test_a_probed_engine_that_ends_unasked_with_status_0_leaves_them_too(etcd):
+    fields = {"url": f"http://127.0.0.1:{free_port()}", "model": "llama", "command": ["true"]}
+    assert await run_sidecar(etcd, [worker_spec(fields)], Latest(0)) == 0
+    (left,) = (await list_scope(etcd, "")).verdicts()
+    assert left.reason == "its engine ended unasked, with exit status 0"
+
+
+@pytest.mark.parametrize("is_cordoned", [False, True])
+async def test_a_watched_engine_leaves_them_unless_it_was_out_of_service(etcd, is_cordoned):
+    engine = Vllm()
+    async with watch(etcd) as fleet:
+        async with sidecar(etcd, engine.url, endpoint=ENDPOINT):
+            async with engine.listening():
+                me = await becomes(fleet, "ready")
+                if is_cordoned:
+                    await cordon(etcd, me.name, force=True)
+                    await becomes(fleet, "cordoned", lambda each: each.lifecycle.in_flight == 0)
+            await becomes(fleet, "gone")
+        left = await becomes(fleet, "gone", lambda each: each.lifecycle is None)
+    assert (left.last_words and left.reason) == (
+        None if is_cordoned else "its engine ended undrained, with an unknown exit status"
+    )
 
 
 async def test_one_that_changes_its_port_leaves_a_few(cluster, etcd, monkeypatch):

@@ -1,13 +1,14 @@
 """`explain`."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated
 
 from typer import Argument
 
-from rollbook.discovery import UnknownWorker
+from rollbook.discovery import RollbookError, UnknownWorker
 from rollbook.discovery.etcd import Settings
-from rollbook.watchers import Snapshot, Worker
+from rollbook.watchers import Snapshot, Worker, connect_relay
 from rollbook.watchers.fleet.entries import (
     Capacity,
     Verdict,
@@ -18,7 +19,9 @@ from rollbook.watchers.fleet.entries import (
     since,
     state_of,
 )
-from rollbook.watchers.fleet.lookup import bad_records, find_all, scope_of
+from rollbook.watchers.fleet.lookup import WorkerPattern, bad_records, find_all, scope_of
+from rollbook.watchers.monitoring.events import ENDS, Event, EventQuery
+from rollbook.watchers.monitoring.remote import read_events
 from rollbook.watchers.outputs.snapshot_json import explanation_document
 from rollbook.watchers.sources.relay import relay_addresses
 
@@ -26,6 +29,8 @@ from ..options import WORKER_HELP, EtcdOption, JsonOption, RelayOption, as_regis
 from ..output import age, date, print_json, print_table, say
 from ..runner import command
 from ..tables import capacity, hold_lines, overwritten, standing
+
+_ASK = "if it has left, `rollbook events --worker` tells how"
 
 
 @command()
@@ -45,7 +50,15 @@ async def explain(
     try:
         found = find_all(snapshot, worker)
     except UnknownWorker:
-        found = find_all(snapshot, await as_registered(worker, servers))
+        worker = await as_registered(worker, servers)
+        try:
+            found = find_all(snapshot, worker)
+        except UnknownWorker as error:
+            if any(WorkerPattern(worker).fits(each.name, address_of(each)) for each in snapshot.verdicts()):
+                raise  # It is ambiguous.
+            raise UnknownWorker(
+                f"{error}; {await _end_of(worker, relay) if is_relayed(etcd, relay) else _ASK}"
+            ) from None
     for number, verdict in enumerate(found):
         if json:
             print_json(explanation_document(snapshot, verdict))
@@ -53,6 +66,19 @@ async def explain(
         if number:
             say()
         _tell(snapshot, verdict)
+
+
+async def _end_of(worker: str, relay: str | None) -> str:
+    """A worker that was lost or has stopped leaves nothing in etcd, and only a server's log tells of it."""
+    ends: list[Event] = []
+    with suppress(RollbookError):  # Release 0.1.0 keeps no log.
+        async with connect_relay(relay) as source:
+            async for batch in read_events(source, EventQuery(worker=worker)):
+                ends += (each for each in batch if each.kind in ENDS)
+    if not ends:
+        return "the server's log tells of none that has left"
+    end = ends[-1]
+    return f"{end.worker}{end.model and f' of {end.model}'} went at {date(end.time)}: {end.message}"
 
 
 def _tell(snapshot: Snapshot, verdict: Verdict) -> None:

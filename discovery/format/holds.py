@@ -50,7 +50,9 @@ def with_hold(mark: Mark, name: str, hold: Hold) -> Mark:
 
 
 def without_holds(mark: Mark, names: Container[str]) -> Mark:
-    return with_holds(mark, {name: hold for name, hold in holds_of(mark).items() if name not in names})
+    """Whoever edited the mark before is not who did this."""
+    lifted = with_holds(mark, {name: hold for name, hold in holds_of(mark).items() if name not in names})
+    return mark if lifted is mark else replace(lifted, edited_by="")
 
 
 def without_expired(mark: Mark, now: float) -> Mark:

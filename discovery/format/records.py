@@ -26,10 +26,10 @@ Weight = Annotated[float, Meta(ge=MIN_WEIGHT, le=MAX_WEIGHT)]
 
 
 class LastWords(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
-    """How a launched engine last ended unasked. They hold nothing of its command or its output."""
+    """How an engine last ended unasked. They hold nothing of its command or its output."""
 
-    exit_status: Annotated[int, Meta(ge=0, le=255)] = 0
-    """As a shell gives it: above 128 for a signal."""
+    exit_status: Annotated[int, Meta(ge=0, le=255)] | None = None
+    """As a shell gives it: above 128 for a signal. None if the sidecar did not launch the engine."""
     time: Time = 0
     crashes: U32 = 1
     """In a row, each within an hour of the one before."""
@@ -39,8 +39,12 @@ class LastWords(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
     url: str = ""
 
     def __str__(self) -> str:
-        named = next((f" ({each.name})" for each in signal.Signals if each == self.exit_status - 128), "")
         again = f", {self.crashes:,} times in a row" * (self.crashes > 1)
+        if self.exit_status is None:
+            return f"its engine ended undrained, with an unknown exit status{again}"
+        if self.exit_status == 0:
+            return f"its engine ended unasked, with exit status 0{again}"
+        named = next((f" ({each.name})" for each in signal.Signals if each == self.exit_status - 128), "")
         return f"its engine crashed with exit status {self.exit_status}{named}{again}"
 
 
@@ -81,6 +85,11 @@ class Lifecycle(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
         """The last words, if the record is nothing more: no process stands behind one with no incarnation."""
         return None if self.incarnation else self.last_words
 
+    @property
+    def signs_off_cards_first(self) -> bool:
+        """Release 0.1.0 deletes them last, as an expiring lease does."""
+        return self.counted_for is not None
+
     def __post_init__(self) -> None:
         if self.labels is not NOTHING or self.topology is not NOTHING:
             freeze(self, "labels", "topology")
@@ -114,7 +123,7 @@ class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     weight: Weight | None = None
     """In place of the worker's own."""
     edited_by: str = ""
-    """Who last changed the taints or the weight. A hold names its own."""
+    """Who last changed the taints or the weight, or lifted a hold. One that is placed names its own."""
     own_taints: frozenset[str] = frozenset()
     """For a Dynamo worker: those of `taints` that it had by itself, and keeps when they are lifted."""
     instance: str = ""

@@ -48,7 +48,7 @@ class CrashMemory:
                 self._old_lease = keys.stored[keys.lifecycle_key].lease
             self._keep(left or (keys.lifecycle.last_words if keys.lifecycle else None))
 
-    def note(self, desired: Desired, exit_status: int) -> None:
+    def note(self, desired: Desired, exit_status: int | None) -> None:
         """An engine that crashes while it loads has no card, but may have had one before."""
         before, card = self._words or LastWords(crashes=0), desired.card
         self._crashed, self._has_recovered = desired.lifecycle.incarnation, False

@@ -47,7 +47,10 @@ async def tend_mark(etcd: Etcd, name: str) -> None:
         await edit_mark(etcd, name, lambda mark: mark)
 
 
-async def edit_mark(etcd: Etcd, name: str, edit: Edit, *, dry_run: bool = False, only_if_gone: bool = False) -> Edited:
+async def edit_mark(
+    etcd: Etcd, name: str, edit: Edit, *, by: str = "", dry_run: bool = False, only_if_gone: bool = False
+) -> Edited:
+    """A delete can't tell who made it. So an edit `by` someone that leaves the mark blank stores it so first."""
     held = WorkerKeys(keyspace(etcd), name)
     sent = False
 
@@ -57,7 +60,7 @@ async def edit_mark(etcd: Etcd, name: str, edit: Edit, *, dry_run: bool = False,
             await held.read(link)
             if only_if_gone and _owner(held):
                 return Edited(False, held.mark or UNMARKED)
-            plan = _Plan(name, held, clear if await _has_left_for_good(link, held) else edit)
+            plan = _Plan(name, held, clear if await _has_left_for_good(link, held) else edit, by)
             if dry_run or not plan.writes:
                 return Edited(plan.changes or sent, plan.mark)  # A write whose reply was lost may have done it.
             sent = plan.changes
@@ -79,7 +82,11 @@ async def _has_left_for_good(link: Link, held: WorkerKeys) -> bool:
 async def _commit(link: Link, held: WorkerKeys, plan: "_Plan") -> bool:
     guards = held.unchanged(held.instance_key, held.lifecycle_key, held.mark_key, held.card_key)
     if not plan.parks:
-        return (await link.txn(plan.writes, guards)).succeeded
+        reply = await link.txn(plan.writes, guards)
+        if reply.succeeded and plan.is_only_signed:
+            key = Span(held.mark_key)
+            await link.txn([ops.delete(key)], [ops.none_newer(key, reply.header.revision)])
+        return reply.succeeded
     # On a lease, so that it is deleted even if this process ends here.
     lease = (await link.grant(_TWIN_TTL)).id
     twin = ops.put(twin_key(held.instance_key), placeholder_for(b""), lease)
@@ -98,17 +105,20 @@ def _owner(held: WorkerKeys) -> pb.KeyValue | None:
 class _Plan:
     """The writes that turn a worker's keys, as they were read, into what the edited mark asks for."""
 
-    def __init__(self, name: str, held: WorkerKeys, edit: Edit) -> None:
+    def __init__(self, name: str, held: WorkerKeys, edit: Edit, by: str) -> None:
         self._name, self._held = name, held
         self.writes: list[pb.Op] = []
-        self.parks = False
+        self.parks = self.is_only_signed = False
         stored, owner, now = held.stored.get(held.mark_key), _owner(held), time.time()
         if stored and held.mark is None and edit is not clear:
             raise InvalidInput(f"the mark of {name} is invalid or from a newer rollbook; clear it first")
         if not (owner or stored or held.kept):
             raise UnknownWorker(f"{name} is not registered")
         self._old = old = effective_mark(held.mark, held.kept) or UNMARKED
-        self.mark = edit(without_expired(old, now))
+        self.mark = edit(current := without_expired(old, now))
+        self._signs = bool(by) and intent(self.mark) != intent(current)
+        if self._signs:
+            self.mark = replace(self.mark, edited_by=by)
         if owner:  # One that is away may still keep the mark that this one absorbed.
             self.mark = replace(self.mark, absorbed=held.kept.id if held.kept else "")
         self._follow_taints()
@@ -168,7 +178,9 @@ class _Plan:
             self.writes.append(ops.put(key, parked_instance(saved) or saved, lease))
 
     def _store_mark(self, stored: pb.KeyValue | None, previous: bytes) -> None:
-        if is_blank(self.mark) and not self.mark.absorbed and not unknown_fields(previous, Mark):
+        is_needless = is_blank(self.mark) and not self.mark.absorbed and not unknown_fields(previous, Mark)
+        self.is_only_signed = is_needless and self._signs
+        if is_needless and not self._signs:
             self.writes += [ops.delete(Span(stored.key))] if stored else []
         elif stored is None or stored.lease or self.mark != self._held.mark or previous != stored.value:
             self.writes.insert(0, ops.put(self._held.mark_key, mark_record(self.mark, previous)))

@@ -150,7 +150,7 @@ class Registration:
     async def resume(self) -> bool:
         return await self.update(state="ready")
 
-    def _note_crash(self, exit_status: int) -> None:
+    def _note_crash(self, exit_status: int | None) -> None:
         """For the sidecar. The last words are stored with the next change, so that they and the state go together."""
         self._reconciler.crashes.note(self._reconciler.desired, exit_status)
 

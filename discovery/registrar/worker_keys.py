@@ -127,11 +127,11 @@ class WorkerKeys:
     async def remove(self, link: Link, lease: int) -> None:
         """Delete the keys, if they are still the lease's.
 
-        The lifecycle goes first, while an expiring lease deletes in key order. That is how watchers tell
-        a worker that signed off from one that was lost.
+        An expiring lease deletes in key order, and this in the reverse. That is how watchers tell a worker that
+        signed off from one that was lost.
         """
         instance, lifecycle, _, cards = self.spans
-        await link.txn(map(ops.delete, (lifecycle, instance, cards)), [ops.leased(self.lifecycle_key, lease)])
+        await link.txn(map(ops.delete, (cards, lifecycle, instance)), [ops.leased(self.lifecycle_key, lease)])
 
     def _valid(self, key: bytes, read: Callable[[bytes], T]) -> T | None:
         with suppress(KeyError, InvalidInput):

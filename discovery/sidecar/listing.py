@@ -71,6 +71,8 @@ class Listing:
             changes = self._unsent()
             if "state" in changes:
                 log.info("%s is %s%s", self.me.name, changes["state"], changes["reason"] and f": {changes['reason']}")
+            if changes.get("state") == "gone" and self._is_unlaunched_and_in_service:
+                self.me._note_crash(None)
             update = {name: value for name, value in changes.items() if name != "restarts"}
             described = self._described[0]
             try:
@@ -82,6 +84,12 @@ class Listing:
             else:
                 self._sent |= changes
             self._stored.notify()
+
+    @property
+    def _is_unlaunched_and_in_service(self) -> bool:
+        """If such an engine ends now, nobody has asked it to, as far as we can tell."""
+        was_serving = self.me.lifecycle.state in ("ready", "paused", "unhealthy") and not is_held(self.me)
+        return was_serving and not (self._spec.command or self._monitor.standing.stopping)
 
     def _unsent(self) -> dict[str, Any]:
         seen = self._monitor.seen.value

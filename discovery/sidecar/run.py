@@ -139,7 +139,9 @@ class _Sidecar:
             self._monitor.observe("launched", "the engine has been launched")
             await self._until_stopped(child)
             self.status = await child.stop(self._spec.stop_timeout)
-            if self.status and not (self._stops.value or self._monitor.restart_wanted.value):
+            # vLLM shuts down in order when its core dies. Only a command that is not probed may be a job that is done.
+            has_failed = self.status or self._spec.probe_kind != "none"
+            if has_failed and not (self._stops.value or self._monitor.restart_wanted.value):
                 for me in self._listings.registrations:
                     me._note_crash(self.status)
             self._monitor.observe("exited", f"the engine exited with status {self.status}")

@@ -58,7 +58,7 @@ async def taint(
                 raise InvalidInput(f"{min(stuck)!r} is the worker's own taint; only the worker can remove it")
         return choice
 
-    return await _edit_each(etcd, "taint", _signed(edit, by), target, dry_run, choose)
+    return await _edit_each(etcd, "taint", edit, by, target, dry_run, choose)
 
 
 async def set_weight(
@@ -74,8 +74,7 @@ async def set_weight(
     """Override the weight that the worker registered with. None gives it its own again."""
     value, target = None if weight is None else checked_weight(weight), Target(worker, scope, where)
     choose = partial(target.choose, with_departed=value is None)
-    edit = _signed(lambda mark: replace(mark, weight=value), by)
-    return await _edit_each(etcd, "set_weight", edit, target, dry_run, choose)
+    return await _edit_each(etcd, "set_weight", lambda mark: replace(mark, weight=value), by, target, dry_run, choose)
 
 
 async def cordon(
@@ -109,6 +108,7 @@ async def uncordon(
     worker: str | None = None,
     *,
     hold: str | None = None,
+    by: str | None = None,
     scope: str | None = None,
     where: Selector = ANY,
     dry_run: bool = False,
@@ -129,13 +129,14 @@ async def uncordon(
         known = [each for each, placed in holds_of(mark).items() if (each, placed) in listed]
         return without_holds(mark, [each for each in known if name in (None, each)])
 
-    return await _edit_each(etcd, "uncordon", edit, target, dry_run, choose)
+    return await _edit_each(etcd, "uncordon", edit, by, target, dry_run, choose)
 
 
 async def clear_marks(
     etcd: Etcd,
     worker: str | None = None,
     *,
+    by: str | None = None,
     scope: str | None = None,
     where: Selector = ANY,
     dry_run: bool = False,
@@ -143,7 +144,7 @@ async def clear_marks(
     """Lift every hold, and the operator's taints and weight, also of a worker that has gone."""
     target = Target(worker, scope, where)
     choose = partial(target.choose, with_departed=True)
-    return await _edit_each(etcd, "clear_marks", marks.clear, target, dry_run, choose)
+    return await _edit_each(etcd, "clear_marks", marks.clear, by, target, dry_run, choose)
 
 
 async def prune_marks(
@@ -192,21 +193,18 @@ async def clear_last_words(etcd: Etcd, scope: str = "", model: str = "") -> list
     return sorted({each for each in cleared if each[1]})
 
 
-def _signed(edit: marks.Edit, by: str | None) -> marks.Edit:
-    require(str | None, "text", by=by)
-    who = (by or whoami()).encode(errors="replace").decode()
-    return lambda mark: mark if (edited := edit(mark)) == mark else replace(edited, edited_by=who)
-
-
 async def _edit_each(
     etcd: Etcd,
     action: str,
     edit: marks.Edit,
+    by: str | None,
     target: Target,
     dry_run: bool,
     choose: Callable[[Snapshot], Choice],
 ) -> list[ActionResult]:
     require(bool, "True or False", dry_run=dry_run)
+    require(str | None, "text", by=by)
+    who = (by or whoami()).encode(errors="replace").decode()
     with tracer.start_as_current_span(f"rollbook.{action}", attributes={"dry_run": dry_run}) as span:
         choice = choose(listed := await list_scope(etcd, target.namespace))
         span.set_attribute("workers", len(choice.chosen))
@@ -216,7 +214,7 @@ async def _edit_each(
         async def act(name: str) -> ActionResult:
             if only_lifts and (found := listed.workers.get(name)) and not found.mark and name not in with_bad_records:
                 return ActionResult(name, False)
-            changed, mark = await marks.edit_mark(etcd, name, edit, dry_run=dry_run)
+            changed, mark = await marks.edit_mark(etcd, name, edit, by=who, dry_run=dry_run)
             kept = holds_of(mark) if action == "uncordon" else {}
             return ActionResult(name, changed, note=f"it stays out: {describe_holds(kept)}" if kept else "")
 

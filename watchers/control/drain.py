@@ -72,7 +72,10 @@ async def drain(
         drained += [Draining(each, "unknown") for each in chosen if dry_run]
         for each in drained:
             progress(each)
-        return sorted(drained + ([] if dry_run else await prove_idle(etcd, held, chosen, name, progress)))
+        if not dry_run:
+            async with _telling_of_giving_up(etcd, chosen, progress) as noting:
+                drained += await prove_idle(etcd, held, chosen, name, noting)
+        return sorted(drained)
 
 
 def calling_the_roll(place: Edit) -> Edit:
@@ -103,6 +106,36 @@ async def _when_allowed(etcd: Etcd, target: Target, cordon: Callable[[], Awaitab
             await anyio.sleep(etcd.timing.longest_backoff / 4)  # Each try lists the namespace.
 
 
+@asynccontextmanager
+async def _telling_of_giving_up(etcd: Etcd, workers: list[str], progress: Progress) -> AsyncIterator[Progress]:
+    """The marks of those that are still busy at the end stop saying that a drain runs, unless a newer one does."""
+    busy, began = set(workers), time.time()
+
+    def note(now: Draining) -> None:
+        if now.phase != "busy":
+            busy.discard(now.worker)
+        progress(now)
+
+    def give_up(mark: Mark) -> Mark:
+        return replace(mark, drain_since=0) if mark.drain_since <= began else mark
+
+    try:
+        yield note
+    finally:
+        await _tidy_up(etcd, busy, give_up)
+
+
+async def _tidy_up(etcd: Etcd, workers: set[str], edit: Edit) -> None:
+    """Also when the drain is cancelled, as far as etcd allows."""
+
+    async def apply(name: str) -> ActionResult:
+        return ActionResult(name, (await edit_mark(etcd, name, edit)).changed)
+
+    if workers:
+        with anyio.move_on_after(etcd.timing.call_timeout, shield=True), suppress(RollbookError):
+            await for_each(workers, apply)
+
+
 class _Mates:
     """The other members of a drained worker's group. Their engines have its requests, and count only under a hold."""
 
@@ -119,13 +152,7 @@ class _Mates:
 @asynccontextmanager
 async def _holding_mates(etcd: Etcd, target: Target, by: str | None) -> AsyncIterator[_Mates]:
     mates = _Mates(target, by)
-
-    async def lift(name: str) -> ActionResult:
-        return ActionResult(name, (await edit_mark(etcd, name, partial(without_holds, names=[mates.hold]))).changed)
-
     try:
         yield mates
     finally:
-        if mates.names:
-            with anyio.move_on_after(etcd.timing.call_timeout, shield=True), suppress(RollbookError):
-                await for_each(mates.names, lift)
+        await _tidy_up(etcd, mates.names, partial(without_holds, names=[mates.hold]))

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from .declared import by_model
-from .entries import Capacity, Exclusion, address_of, duty_of, last_words_of, since
+from .entries import Capacity, Exclusion, address_of, duty_of, last_words_of, namespace_of, since
 from .readiness import Model, models
 from .snapshot import Snapshot
 
@@ -67,10 +67,25 @@ def model_reports(snapshot: Snapshot, remembered: Mapping[Duty, Memory] | None =
     for duty, memory in (remembered or {}).items():
         if snapshot._shows_all_of(*duty[:2]):
             memories.setdefault(duty[:2], []).append(memory)
+    suspects: dict[str, list[Exclusion]] = {}
+    for exclusion in crashed_unnamed(snapshot):
+        suspects.setdefault(namespace_of(exclusion.name), []).append(exclusion)
     return [
-        _report(snapshot, judged.get(key) or _without_workers(*key), out.get(key, []), memories.get(key, []))
+        _report(
+            snapshot,
+            judged.get(key) or _without_workers(*key),
+            out.get(key, []),
+            memories.get(key, []),
+            suspects.get(key[0], []),
+        )
         for key in sorted(judged.keys() | out.keys() | memories.keys())
     ]
+
+
+def crashed_unnamed(snapshot: Snapshot) -> list[Exclusion]:
+    """Workers whose engines crashed before they told a model, as on a bad flag. The latest come first."""
+    found = (each for each in snapshot.excluded.values() if last_words_of(each) and not duty_of(each))
+    return sorted(found, key=lambda each: (-(since(each) or 0), each.name))
 
 
 def cause_of(exclusion: Exclusion) -> Cause:
@@ -88,12 +103,17 @@ def _tells_its_model(snapshot: Snapshot, worker: str) -> bool:
     return bool((verdict := snapshot.get(worker)) and duty_of(verdict))
 
 
-def _report(snapshot: Snapshot, model: Model, out: list[Exclusion], memories: list[Memory]) -> ModelReport:
+def _report(
+    snapshot: Snapshot, model: Model, out: list[Exclusion], memories: list[Memory], suspects: list[Exclusion]
+) -> ModelReport:
     causes: list[Cause] = []
     if model.below_minimum or not model.ready:
         gravest = heapq.nlargest(MOST_CAUSES, out, key=lambda each: (_RANKS.get(each.state, 1), since(each) or 0))
         departed = [each.cause for each in memories if each.cause and not _tells_its_model(snapshot, each.cause.worker)]
-        causes = [*map(cause_of, gravest), *departed][:MOST_CAUSES]
+        causes = [*map(cause_of, gravest), *departed][:MOST_CAUSES] or [
+            replace(cause, reason=f"{cause.reason}; it has told no model, and may be this one's")
+            for cause in map(cause_of, suspects[:MOST_CAUSES])
+        ]
     if memories:
         times = [each.since for each in memories if each.is_served == model.ready]
     else:

@@ -2,8 +2,10 @@
 
 from collections import OrderedDict
 from contextlib import suppress
+from typing import TypeVar
 
 from rollbook.discovery.errors import InvalidInput
+from rollbook.discovery.format.holds import is_blank
 from rollbook.discovery.format.keys import Keyspace
 from rollbook.discovery.format.membership import group_name
 from rollbook.discovery.format.notes import hidden_adapters, holds_no_worker, kept_mark, read_notes
@@ -23,8 +25,10 @@ from .group_rule import GroupJudge, Member
 from .manifest_rule import judge_manifest
 from .worker_rule import Invalid, Parked, Records, judge
 
+T = TypeVar("T")
+
 _MALFORMED = "the key is not v1/KIND/NAMESPACE/COMPONENT/ENDPOINT/ID with an id in lower-case hex"
-_MOST_LOST = 10_000
+_MOST_REMEMBERED = 10_000
 
 
 class Join:
@@ -48,7 +52,9 @@ class Join:
         self.calls_roll = False
         """A record has taken a worker out of service in order. The caller resets this."""
         self.lost: OrderedDict[str, None] = OrderedDict()
-        """The latest workers that vanished while they took traffic, and have not returned."""
+        """The latest workers that are known to have vanished without signing off, and have not returned."""
+        self.unmarked_by: OrderedDict[str, str] = OrderedDict()
+        """Who removed each of the latest marks to go."""
 
     def set(self, key: bytes, value: bytes | None) -> None:
         """Take a put, or with None a delete."""
@@ -74,12 +80,13 @@ class Join:
             except InvalidInput as error:
                 records.card = Invalid(f"its model card is invalid: {error}")
         else:
-            # A worker that signs off deletes its lifecycle first, or has withdrawn. A lease deletes in key order.
-            if kind == "lifecycle" and (records.url is not None if value is None else name in self._expiring):
-                self._expiring[name] = False
+            if kind == "lifecycle":
+                self._note_order(records, is_deleted=value is None)
             try:
                 mark = records.mark
                 _set_side_record(records, kind, suffix, value)
+                if kind == "marks" and records.mark:
+                    self._note_signature(records, records.mark)
                 self.calls_roll = self.calls_roll or _calls_roll(records, kind, mark)
                 if self._strays:
                     self._set_stray(key, None)
@@ -122,14 +129,26 @@ class Join:
             del self._records[name]
         return verdict
 
+    def _note_order(self, records: Records, is_deleted: bool) -> None:
+        """A lease deletes the instance, the lifecycle and then the card. A worker that signs off doesn't."""
+        if records.url is not None if is_deleted else records.name in self._expiring:
+            self._expiring[records.name] = False
+        elif is_deleted and records.card and records.lifecycle and records.lifecycle.signs_off_cards_first:
+            self._expiring[records.name] = True
+
     def _note_loss(self, records: Records) -> None:
         expired = self._expiring.pop(records.name, False)
         if records.has_worker:
             self.lost.pop(records.name, None)
         elif expired:
-            self.lost[records.name] = None
-            if len(self.lost) > _MOST_LOST:
-                self.lost.popitem(last=False)
+            _remember(self.lost, records.name, None)
+
+    def _note_signature(self, records: Records, mark: Mark) -> None:
+        """A mark that only says who removed it counts as none, so its delete wakes nobody."""
+        self.unmarked_by.pop(records.name, None)
+        if mark.edited_by and is_blank(mark) and not mark.absorbed:
+            records.mark = None
+            _remember(self.unmarked_by, records.name, mark.edited_by)
 
     def _set_other(self, key: bytes, value: bytes | None) -> None:
         """A key that is no worker's."""
@@ -161,6 +180,12 @@ class Join:
         group = self._group_of.pop(name)
         self._groups[group].remove(name)
         self._dirty_groups[group] = None
+
+
+def _remember(latest: OrderedDict[str, T], name: str, value: T) -> None:
+    latest[name] = value
+    if len(latest) > _MOST_REMEMBERED:
+        latest.popitem(last=False)
 
 
 def _calls_roll(records: Records, kind: str, before: Mark | None) -> bool:

@@ -36,7 +36,7 @@ class Alarms:
         relisted = older.status != "live" and snapshot.status == "live"
         for name, entry in changes.entries().items():
             if (was := older.get(name)) and not has_departed(was) and (entry is None or has_departed(entry)):
-                if name in lost:
+                if name in lost and (_had_instance(was) or not was.lifecycle):
                     alarms.append(Alarm("worker_lost", name, "its lease ended, and it never signed off", name))
                 # Under a selector, it may only have stopped matching.
                 elif (relisted or was.unconfirmed) and _had_instance(was) and not self._narrowed:

@@ -12,6 +12,7 @@ from ..fleet.entries import (
     Manifest,
     Verdict,
     address_of,
+    as_worker,
     declaration,
     duty_of,
     has_departed,
@@ -24,9 +25,11 @@ from .events import Event, EventKind
 _Told = tuple[EventKind, str, dict[str, Any]]
 
 
-def worker_events(was: Verdict | None, now: Verdict | None, *, is_lost: bool, is_late: bool) -> list[Event]:
+def worker_events(
+    was: Verdict | None, now: Verdict | None, *, is_lost: bool, is_late: bool, unmarked_by: str = ""
+) -> list[Event]:
     """`is_late` says that the change is known only from a new list."""
-    told = [*_comings_and_goings(was, now, is_lost, is_late), *_marks(was, now)]
+    told = [*_comings_and_goings(was, now, is_lost, is_late), *_marks(was, now, unmarked_by)]
     return [Event(kind=kind, message=message, **subject(was, now), **more) for kind, message, more in told]
 
 
@@ -73,36 +76,41 @@ def _comings_and_goings(was: Verdict | None, now: Verdict | None, is_lost: bool,
 
 
 def _departure(was: Verdict, is_lost: bool, is_late: bool) -> tuple[EventKind, str]:
+    is_out = isinstance(was, Exclusion)
     if is_lost:
-        return "lost", "its lease ended, and it never signed off"
+        return "lost", "its lease ended, and it never signed off" + f"; it was {_standing(was)}" * is_out
     if is_late or was.unconfirmed:
         return "left", "left during a gap, in order or not"
+    # The order of the deletes shows whether it signed off, but only if it had an instance or a card.
+    has_shown = was.lifecycle and was.lifecycle.signs_off_cards_first and as_worker(was)
     has_ended_well = _own_state(was) == "gone" and _is_launched(was) and not last_words_of(was)
-    if has_ended_well or state_of(was) in ("ready", "waiting", "draining"):
+    if has_shown or has_ended_well or state_of(was) in ("ready", "waiting", "draining"):
         return "stop", "stopped in order"
-    # Only the deletes of a worker that has an instance show whether it signed off.
     return "left", f"left while it was {_standing(was)}"
 
 
 def _has_died(was: Verdict, now: Verdict) -> bool:
-    """Of an engine that its sidecar only watches. One that it launched gets last words."""
+    """Of a worker that has no last words to give, as under release 0.1.0."""
     was_serving = _own_state(was) in ("ready", "paused", "unhealthy") and not _is_held(was)
     is_dead = now.lifecycle is not None and now.lifecycle.state == "gone" and not now.lifecycle.finishing
     return was_serving and is_dead and not _is_launched(now)
 
 
-def _marks(was: Verdict | None, now: Verdict | None) -> Iterator[_Told]:
+def _marks(was: Verdict | None, now: Verdict | None, unmarked_by: str) -> Iterator[_Told]:
     old, new = (was and was.mark) or UNMARKED, (now and now.mark) or UNMARKED
     if old != new:
-        yield from _holds(old, new)
+        signed = {"by": new.edited_by if now and now.mark else unmarked_by}
+        yield from _holds(old, new, signed)
         if old.taints != new.taints:
             edits = [f"+{each}" for each in new.taints - old.taints] + [f"-{each}" for each in old.taints - new.taints]
-            yield "taint", f"the operator's taints changed: {' '.join(sorted(edits))}", {"by": new.edited_by}
+            yield "taint", f"the operator's taints changed: {' '.join(sorted(edits))}", signed
         if old.weight != new.weight:
             what = f"its weight was set to {new.weight:g}" if new.weight else "it has its own weight again"
-            yield "weight", what, {"by": new.edited_by}
+            yield "weight", what, signed
         if new.cordoned and new.drain_since > old.drain_since:
             yield "drain", "a drain has begun", {"by": max(holds_of(new).values(), key=lambda each: each.since).by}
+        if new.cordoned and old.drain_since and not new.drain_since:
+            yield "drain", "the drain was given up with no proof, and it stays cordoned", {}
         if new.recount > old.recount:
             yield "drain", "the drain waits for no frontend any more", {}
         if new.restart and new.restart != old.restart:
@@ -111,14 +119,15 @@ def _marks(was: Verdict | None, now: Verdict | None) -> Iterator[_Told]:
         yield "drain", "its engine has no request left", {}
 
 
-def _holds(old: Mark, new: Mark) -> Iterator[_Told]:
+def _holds(old: Mark, new: Mark, signed: dict[str, str]) -> Iterator[_Told]:
     before, after = holds_of(old), holds_of(new)
     for name, hold in after.items():
         if name not in before or before[name].reason != hold.reason:
             yield "cordon", f"cordoned by the hold {name}: {hold.reason or 'no reason given'}", {"by": hold.by}
     for name in sorted(before.keys() - after.keys()):
         whose = f" of {before[name].by}" if before[name].by else ""
-        yield "uncordon", f"the hold {name}{whose} has ended" + ", and others remain" * bool(after), {}
+        what = "was lifted" if signed["by"] else "has ended"
+        yield "uncordon", f"the hold {name}{whose} {what}" + ", and others remain" * bool(after), signed
 
 
 def _is_drained(verdict: Verdict | None) -> bool:

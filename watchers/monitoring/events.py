@@ -29,6 +29,7 @@ EventKind = Literal[
     "alarm",
     "gap",
 ]
+ENDS = "crash", "stop", "lost", "left"
 
 
 class Event(Struct, frozen=True, kw_only=True, gc=False):

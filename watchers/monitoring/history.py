@@ -1,21 +1,26 @@
 """What a server remembers of its fleet beyond the present snapshot."""
 
 import time
-from collections.abc import Callable, Container, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from ..fleet.entries import Verdict, has_departed, last_words_of, namespace_of, since, state_of
+from rollbook.discovery.format.frozen import NOTHING
+
+from ..fleet.entries import Verdict, Worker, has_departed, last_words_of, namespace_of, since, state_of
 from ..fleet.model_reports import Cause, Duty, Memory, ModelReport, model_reports
 from ..fleet.snapshot import Snapshot
-from ..sources.publisher import Publisher
+from ..sources.mirror import Mirror
 from .alarms import Alarm, Alarms, report_alarm
 from .event_export import export_event
 from .event_log import EventLog
 from .event_rule import manifest_event, subject, worker_events
-from .events import Event
+from .events import ENDS, Event
 from .model_memory import ModelMemory
+
+_MOST_DEPARTED = 10_000
 
 
 class History:
@@ -32,6 +37,8 @@ class History:
         self._edition: object = None
         self._alarms, self._models = Alarms(first), ModelMemory(first)
         self._entered: dict[str, tuple[str, float]] = {}
+        self._last_models: OrderedDict[str, tuple[str, str]] = OrderedDict()  # With the role, of workers that went.
+        self._declared: dict[tuple[str, str], float] = {}  # When, for models that have had no worker since.
         crashes = sorted((words.time, each.name) for each in first.verdicts() if (words := last_words_of(each)))
         told = (worker_events(None, first.get(name), is_lost=False, is_late=True)[0] for _, name in crashes)
         self._record([replace(event, time=when) for event, (when, _) in zip(told, crashes, strict=True)])
@@ -40,7 +47,10 @@ class History:
 
     def models(self, snapshot: Snapshot) -> list[ModelReport]:
         """The models of the view or of a narrowed one, with those that are only remembered as not ready."""
-        return model_reports(snapshot, self.remembered())
+        return [
+            each if each.since or each.ready else replace(each, since=self._declared.get((each.namespace, each.name)))
+            for each in model_reports(snapshot, self.remembered())
+        ]
 
     @property
     def edition(self) -> object:
@@ -71,22 +81,27 @@ class History:
         report_alarm(Alarm(kind, subject, message, ""))
         self._record([Event(kind="alarm", message=f"{kind}: {message}", alarm=kind)])
 
-    def advance(self, snapshot: Snapshot, lost: Container[str]) -> None:
+    def advance(self, snapshot: Snapshot, lost: Container[str], unmarked_by: Mapping[str, str] = NOTHING) -> None:
         older, self._seen, now = self._seen, snapshot, self._clock()
         changes = snapshot.changes_since(older)
         is_late = older.status != "live"
         pairs = {name: (older.get(name), snapshot.get(name)) for name in sorted(changes.verdict_names())}
         served = self._models.advance(pairs.values(), now)
-        events = []
+        events: list[Event] = []
         if snapshot.status != older.status:
             self._note_gap(snapshot, now)
         for name, (was, new) in pairs.items():
             self._time_state(name, was, new, None if is_late else now)
-            events += worker_events(was, new, is_lost=name in lost, is_late=is_late)
+            told = worker_events(was, new, is_lost=name in lost, is_late=is_late, unmarked_by=unmarked_by.get(name, ""))
+            events += map(self._with_its_model, told)
         for each in events:
-            if each.kind in ("crash", "stop", "lost", "left"):
+            if each.kind in ENDS:
                 cause = Cause(each.worker, each.url, each.kind, each.message, now)
                 self._models.blame((each.namespace, each.model, each.role), cause)
+        for was, _ in pairs.values() if self._declared else ():
+            if isinstance(was, Worker):
+                for model in (was.model, *was.aliases, *was.adapters):
+                    self._declared.pop((was.namespace, model), None)
         for namespace, model, role in served:
             message = f"has a routable {role} worker"
             events.append(Event(kind="model", message=message, namespace=namespace, model=model, role=role))
@@ -94,6 +109,10 @@ class History:
         for name, manifest in changes.manifests.items():
             before = older.manifests.get(name)
             events += filter(None, [manifest_event(before, manifest or snapshot.get(name))])
+            if manifest and not before:
+                self._declared[manifest.namespace, manifest.model] = now
+            elif before and not manifest:
+                self._declared.pop((before.namespace, before.model), None)
             if before and not (manifest or before.unconfirmed or is_late or snapshot.get(name)):
                 undeclared.add((before.namespace, before.model))
         for alarm in self._alarms.advance(snapshot, lost):
@@ -102,6 +121,17 @@ class History:
         self._record(events)
         if undeclared:
             self.forget(lambda *model: model in undeclared)
+
+    def _with_its_model(self, event: Event) -> Event:
+        """An engine tells its model only once it has loaded. Until then, it is taken to have the one that it had."""
+        if event.model and event.kind in ENDS:
+            self._last_models[event.worker] = event.model, event.role
+            if len(self._last_models) > _MOST_DEPARTED:
+                self._last_models.popitem(last=False)
+        if event.model or event.worker not in self._last_models:
+            return event
+        model, role = self._last_models[event.worker]
+        return replace(event, model=model, role=role)
 
     def _note_gap(self, snapshot: Snapshot, now: float) -> None:
         if snapshot.status == "stale":
@@ -139,8 +169,8 @@ def _alarm_event(alarm: Alarm, older: Snapshot, snapshot: Snapshot) -> Event:
 
 
 @contextmanager
-def keeping_history(view: Publisher) -> Iterator[History]:
+def keeping_history(mirror: Mirror) -> Iterator[History]:
     """It also reports the view's alarms."""
-    history = History(view.current)
-    with view.listening(lambda snapshot: history.advance(snapshot, view.upstream.lost)):
+    history = History(mirror.view.current)
+    with mirror.view.listening(lambda snapshot: history.advance(snapshot, mirror.lost, mirror.unmarked_by)):
         yield history

@@ -54,7 +54,10 @@ class ControlCalls:
         await _report(await actions.cordon(self._hub.etcd, **_cordon(request, context)), context)
 
     async def uncordon(self, request: pb.Target, context: Context) -> None:
-        await _report(await actions.uncordon(self._hub.etcd, hold=request.hold or None, **_target(request)), context)
+        results = await actions.uncordon(
+            self._hub.etcd, hold=request.hold or None, by=caller(context), **_target(request)
+        )
+        await _report(results, context)
 
     async def drain(self, request: pb.CordonRequest, context: Context) -> None:
         sender, receiver = anyio.create_memory_object_stream[Draining](math.inf)

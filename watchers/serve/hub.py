@@ -74,7 +74,7 @@ class Hub:
                 async with self.clients.announced(self._etcd, mirror.roll_call, upkeep.may_write):
                     if await self.clients.flush():
                         await mirror.prove_current(0)
-                    with keeping_history(mirror.view) as self._history, mirror.view.listening(self.departed.follow):
+                    with keeping_history(mirror) as self._history, mirror.view.listening(self.departed.follow):
                         self.departed.follow(mirror.view.current)
                         self.synced.set(mirror)
                         await upkeep.run()

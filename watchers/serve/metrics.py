@@ -78,7 +78,8 @@ def _of_models(snapshot: Snapshot, reports: list[ModelReport]) -> Iterator[Gauge
     for key, report in named.items():
         for cause in report.causes[:1]:
             words = last_words_of(verdict) if (verdict := snapshot.get(cause.worker)) else None
-            causes[*key, cause.worker, cause.url, cause.state, str(words.exit_status) if words else ""] = 1
+            status = "" if words is None or words.exit_status is None else str(words.exit_status)
+            causes[*key, cause.worker, cause.url, cause.state, status] = 1
     labels = *_MODEL, "worker", "url", "state", "exit_status"
     yield _gauge("model_cause_info", "The likeliest cause of a model being down or below its minimum", labels, causes)
 

@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from enum import Enum, auto
 
@@ -68,6 +68,10 @@ class Mirror(Replica):
     @property
     def applied_revision(self) -> int:
         return max(self._applied, self._reflector.revision) if self._phase is Phase.FOLLOWING else self._applied
+
+    @property
+    def unmarked_by(self) -> Mapping[str, str]:
+        return self._join.unmarked_by
 
     def written_at(self, key: bytes) -> int:
         """The revision of a key of the scope; 0 if there is none."""

@@ -64,6 +64,12 @@ def model_problem(model: ModelReport, out: Sequence[Exclusion]) -> Document:
     return row | {"since": since, "more_workers": len(out) - sum(counts)}
 
 
+def unnamed_problem(crashed: Exclusion) -> Document:
+    cause = cause_of(crashed)
+    problem = {"key": crashed.name, "name": "an unknown model", "notes": ["its engine never told one"]}
+    return problem | {"state": "crash", "since": cause.since, "causes": [cause]}
+
+
 def frontend_row(listed: Listed) -> Document:
     frontend, lag = listed
     state = "silent" if frontend.silent else "lagging" if lag > _USUAL_LAG else "current"
