@@ -98,6 +98,17 @@ def test_an_engine_that_crashes_before_it_tells_its_model_is_still_a_cause():
     assert "137 (SIGKILL); it has told no model" in declared.causes[0].reason
 
 
+def test_a_headless_member_that_crashes_is_its_groups_first_cause():
+    place = {"name": "g", "size": 2}
+    seen = Followed(ours(group=place | {"rank": 0}) | lifecycle(2, group=place | {"rank": 1, "headless": True}))
+    words = {"exit_status": 3, "time": 1000, "group": "prod.llama.generate:g"}
+    assert ("crash", "llama") in [
+        (each.kind, each.model) for each in seen.sees(lifecycle(2, state="gone", last_words=words))
+    ]
+    for (llama,) in (seen.models, model_reports(seen.fleet.view.current)):
+        assert [each.worker for each in llama.causes] == [name(2), name(1)]
+
+
 def test_a_model_that_has_had_no_worker_is_down_since_it_was_declared():
     seen = Followed()
     seen.sees(manifest())

@@ -10,7 +10,7 @@ from rollbook.discovery._support.secrets import secret_from_env
 from rollbook.discovery.format.keys import parse_scope
 from rollbook.watchers import Selector, connect_relay
 from rollbook.watchers.control.actions import clear_last_words
-from rollbook.watchers.fleet.model_reports import Cause, ModelReport, cause_of, crashed_unnamed, model_reports
+from rollbook.watchers.fleet.model_reports import ModelReport, model_reports, unplaced_crashes
 from rollbook.watchers.monitoring.remote import prune_models, read_models
 
 from ..options import (
@@ -73,8 +73,8 @@ async def models(
             rows = map(_model_row, sorted(found, key=lambda each: (each.is_well, each.ready)))
             print_table(("MODEL", "NAMESPACE", "STATE", "FOR", "WORKERS", "CAPACITY", "NOTES"), rows, wide)
             say()
-        if unnamed := [_told(cause_of(each)) for each in crashed_unnamed(snapshot)]:
-            print_table(("CRASHED BEFORE IT TOLD A MODEL",), ([each] for each in unnamed), wide)
+        if crashes := [(c.url or c.worker, age(c.since), c.reason) for c in unplaced_crashes(snapshot, found)]:
+            print_table(("TOLD NO MODEL", "FOR", "REASON"), crashes, wide)
             say()
         say(f"{sum(model.ready for model in found)} of {len(found)} ready; {standing(snapshot)}")
     return _verdict(found, snapshot.status == "live") if check else 0
@@ -112,12 +112,9 @@ def _model_row(model: ModelReport) -> tuple[str, ...]:
     return model.name, model.namespace, state, age(model.since), roles, capacity(model.capacity), notes
 
 
-def _told(cause: Cause) -> str:
-    return f"{cause.url or cause.worker} ({cause.state}): {cause.reason}"
-
-
 def _notes(model: ModelReport) -> Iterator[str]:
     yield from (*model.lacks, *model.below_minimum)
-    yield from map(_told, model.causes)
+    for cause in model.causes:
+        yield f"{cause.url or cause.worker} ({cause.state}): {cause.reason}"
     if model.differing:
         yield f"cards differ in {', '.join(model.differing)}"

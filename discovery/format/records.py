@@ -37,6 +37,8 @@ class LastWords(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
     """Empty if the engine never told it."""
     role: Role = "aggregated"
     url: str = ""
+    group: str = ""
+    """Its group's full name. A headless member has no model but its group's."""
 
     def __str__(self) -> str:
         again = f", {self.crashes:,} times in a row" * (self.crashes > 1)

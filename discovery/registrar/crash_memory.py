@@ -14,6 +14,7 @@ from ..errors import EtcdError, InvalidInput
 from ..etcd import Link, ops
 from ..etcd.ops import Span
 from ..format.keys import MAX_MODEL_NAME
+from ..format.membership import group_name
 from ..format.records import FORMAT, LastWords, Lifecycle, own_record, read_lifecycle
 from .desired import Desired
 from .worker_keys import WorkerKeys
@@ -60,6 +61,7 @@ class CrashMemory:
                 model=card.name[:MAX_MODEL_NAME] if card else before.model,
                 role=(card.worker_type or "aggregated") if card else before.role,
                 url=desired.lifecycle.url,
+                group=group_name(desired.name, desired.lifecycle.group) if desired.lifecycle.group else "",
             )
         )
 

@@ -268,6 +268,8 @@ def since(verdict: Verdict) -> float | None:
             return verdict.mark.since or None
         if verdict.last_words:
             return verdict.last_words.time
+        if verdict.mark and has_departed(verdict):
+            return verdict.mark.gone_since or None
     return (verdict.lifecycle and verdict.lifecycle.since) or None
 
 

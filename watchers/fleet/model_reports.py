@@ -1,14 +1,14 @@
 """What an operator asks of each model: whether it is down, why, and since when."""
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from .declared import by_model
-from .entries import Capacity, Exclusion, address_of, duty_of, last_words_of, namespace_of, since
+from .entries import Capacity, Exclusion, address_of, duty_of, group_name_of, last_words_of, namespace_of, since
 from .readiness import Model, models
 from .snapshot import Snapshot
 
@@ -57,8 +57,10 @@ def model_reports(snapshot: Snapshot, remembered: Mapping[Duty, Memory] | None =
     """Every model that has a card, a manifest or last words, or is remembered."""
     judged = {(each.namespace, each.name): each for each in models(snapshot)}
     out: dict[tuple[str, str], list[Exclusion]] = {}
+    group_duties = {_group_of(each): duty for each in snapshot.excluded.values() if (duty := duty_of(each))}
+    group_duties.pop("", None)
     for exclusion in snapshot.excluded.values():
-        if exclusion.state != "headless" and (duty := duty_of(exclusion)):
+        if exclusion.state != "headless" and (duty := duty_of(exclusion) or group_duties.get(_group_of(exclusion))):
             out.setdefault(duty[:2], []).append(exclusion)
     idle = (each.worker for each in snapshot.excluded.values() if each.worker and each.state != "headless")
     for key, workers in by_model(snapshot, idle).items() if snapshot.manifests else ():
@@ -68,7 +70,7 @@ def model_reports(snapshot: Snapshot, remembered: Mapping[Duty, Memory] | None =
         if snapshot._shows_all_of(*duty[:2]):
             memories.setdefault(duty[:2], []).append(memory)
     suspects: dict[str, list[Exclusion]] = {}
-    for exclusion in crashed_unnamed(snapshot):
+    for exclusion in _crashed_unnamed(snapshot):
         suspects.setdefault(namespace_of(exclusion.name), []).append(exclusion)
     return [
         _report(
@@ -82,10 +84,20 @@ def model_reports(snapshot: Snapshot, remembered: Mapping[Duty, Memory] | None =
     ]
 
 
-def crashed_unnamed(snapshot: Snapshot) -> list[Exclusion]:
-    """Workers whose engines crashed before they told a model, as on a bad flag. The latest come first."""
-    found = (each for each in snapshot.excluded.values() if last_words_of(each) and not duty_of(each))
+def unplaced_crashes(snapshot: Snapshot, reports: Iterable[ModelReport]) -> list[Cause]:
+    """Those of engines that told no model, as on a bad flag, and that are no model's cause either."""
+    placed = {cause.worker for each in reports for cause in each.causes}
+    return [cause_of(each) for each in _crashed_unnamed(snapshot) if each.name not in placed]
+
+
+def _crashed_unnamed(snapshot: Snapshot) -> list[Exclusion]:
+    out = (each for each in snapshot.excluded.values() if each.state in ("gone", "starting"))
+    found = (each for each in out if last_words_of(each) and not duty_of(each))
     return sorted(found, key=lambda each: (-(since(each) or 0), each.name))
+
+
+def _group_of(exclusion: Exclusion) -> str:
+    return exclusion.last_words.group if exclusion.last_words else group_name_of(exclusion)
 
 
 def cause_of(exclusion: Exclusion) -> Cause:
@@ -110,6 +122,7 @@ def _report(
     if model.below_minimum or not model.ready:
         gravest = heapq.nlargest(MOST_CAUSES, out, key=lambda each: (_RANKS.get(each.state, 1), since(each) or 0))
         departed = [each.cause for each in memories if each.cause and not _tells_its_model(snapshot, each.cause.worker)]
+        departed = [cause for cause in departed if all(cause.worker != each.name for each in gravest)]
         causes = [*map(cause_of, gravest), *departed][:MOST_CAUSES] or [
             replace(cause, reason=f"{cause.reason}; it has told no model, and may be this one's")
             for cause in map(cause_of, suspects[:MOST_CAUSES])

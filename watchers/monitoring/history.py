@@ -9,7 +9,17 @@ from msgspec.structs import replace
 
 from rollbook.discovery.format.frozen import NOTHING
 
-from ..fleet.entries import Verdict, Worker, has_departed, last_words_of, namespace_of, since, state_of
+from ..fleet.entries import (
+    Verdict,
+    Worker,
+    duty_of,
+    group_name_of,
+    has_departed,
+    last_words_of,
+    namespace_of,
+    since,
+    state_of,
+)
 from ..fleet.model_reports import Cause, Duty, Memory, ModelReport, model_reports
 from ..fleet.snapshot import Snapshot
 from ..sources.mirror import Mirror
@@ -93,7 +103,7 @@ class History:
         for name, (was, new) in pairs.items():
             self._time_state(name, was, new, None if is_late else now)
             told = worker_events(was, new, is_lost=name in lost, is_late=is_late, unmarked_by=unmarked_by.get(name, ""))
-            events += map(self._with_its_model, told)
+            events += (self._with_its_model(each, older) for each in told)
         for each in events:
             if each.kind in ENDS:
                 cause = Cause(each.worker, each.url, each.kind, each.message, now)
@@ -122,8 +132,11 @@ class History:
         if undeclared:
             self.forget(lambda *model: model in undeclared)
 
-    def _with_its_model(self, event: Event) -> Event:
-        """An engine tells its model only once it has loaded. Until then, it is taken to have the one that it had."""
+    def _with_its_model(self, event: Event, older: Snapshot) -> Event:
+        """One that is headless or still loads tells none. It is taken to have its leader's, or the one that it had."""
+        group = None if event.model else older.groups.get(group_name_of(older.get(event.worker)))
+        if duty := group and (leader := older.get(group.members[0])) and duty_of(leader):
+            event = replace(event, model=duty[1], role=duty[2])
         if event.model and event.kind in ENDS:
             self._last_models[event.worker] = event.model, event.role
             if len(self._last_models) > _MOST_DEPARTED:

@@ -243,20 +243,22 @@ class Lifecycle(_message.Message):
     def __init__(self, state: _Optional[str] = ..., reason: _Optional[str] = ..., since: _Optional[float] = ..., url: _Optional[str] = ..., incarnation: _Optional[str] = ..., claimed: _Optional[int] = ..., taints: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., group: _Optional[_Union[Membership, _Mapping]] = ..., counts_requests: bool = ..., in_flight: _Optional[int] = ..., counted_for: _Optional[float] = ..., restartable: bool = ..., weight: _Optional[float] = ..., topology: _Optional[_Mapping[str, str]] = ..., finishing: bool = ..., caveats: _Optional[_Iterable[str]] = ..., last_words: _Optional[_Union[LastWords, _Mapping]] = ...) -> None: ...
 
 class LastWords(_message.Message):
-    __slots__ = ("exit_status", "time", "crashes", "model", "role", "url")
+    __slots__ = ("exit_status", "time", "crashes", "model", "role", "url", "group")
     EXIT_STATUS_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     CRASHES_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     URL_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
     exit_status: int
     time: float
     crashes: int
     model: str
     role: str
     url: str
-    def __init__(self, exit_status: _Optional[int] = ..., time: _Optional[float] = ..., crashes: _Optional[int] = ..., model: _Optional[str] = ..., role: _Optional[str] = ..., url: _Optional[str] = ...) -> None: ...
+    group: str
+    def __init__(self, exit_status: _Optional[int] = ..., time: _Optional[float] = ..., crashes: _Optional[int] = ..., model: _Optional[str] = ..., role: _Optional[str] = ..., url: _Optional[str] = ..., group: _Optional[str] = ...) -> None: ...
 
 class Membership(_message.Message):
     __slots__ = ("name", "rank", "size", "parallel", "launch", "headless", "contact")

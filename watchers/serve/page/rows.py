@@ -9,7 +9,7 @@ from rollbook.discovery.format.keys import format_scope
 
 from ...control.frontends import Listed
 from ...fleet.entries import Capacity, Exclusion, Group, Manifest, Verdict, address_of, as_worker, duty_of, state_of
-from ...fleet.model_reports import ModelReport, cause_of
+from ...fleet.model_reports import Cause, ModelReport, cause_of
 from ...fleet.snapshot import Snapshot
 from ...monitoring.events import Event
 from ...outputs.snapshot_json import Document, encode, explanation_document
@@ -64,9 +64,8 @@ def model_problem(model: ModelReport, out: Sequence[Exclusion]) -> Document:
     return row | {"since": since, "more_workers": len(out) - sum(counts)}
 
 
-def unnamed_problem(crashed: Exclusion) -> Document:
-    cause = cause_of(crashed)
-    problem = {"key": crashed.name, "name": "an unknown model", "notes": ["its engine never told one"]}
+def crash_problem(cause: Cause) -> Document:
+    problem = {"key": cause.worker, "name": "an unknown model", "notes": ["its engine never told one"]}
     return problem | {"state": "crash", "since": cause.since, "causes": [cause]}
 
 

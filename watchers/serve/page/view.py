@@ -10,7 +10,7 @@ from rollbook.discovery.format.keys import parse_scope
 
 from ...control.frontends import Listed
 from ...fleet.entries import Exclusion, Verdict, group_name_of
-from ...fleet.model_reports import crashed_unnamed
+from ...fleet.model_reports import unplaced_crashes
 from ...monitoring.history import History
 from ...outputs.snapshot_json import Document
 from . import rows
@@ -138,12 +138,11 @@ class _Sections:
                 out.setdefault(model, []).append(verdict)
         troubled = [each for each in self._models if each.below_minimum or not each.ready]
         found = [rows.model_problem(each, out.get((each.namespace, each.name), ())) for each in troubled]
-        blamed = {cause.worker for each in self._survey.models for cause in each.causes}
-        unnamed = [each for each in crashed_unnamed(self._survey.snapshot) if each.name not in blamed]
+        crashes = unplaced_crashes(self._survey.snapshot, self._survey.models)
         shown = {each.verdict.name for each in self._excluded}
-        found += (rows.unnamed_problem(each) for each in unnamed if each.name in shown)
+        found += (rows.crash_problem(each) for each in crashes if each.worker in shown)
         found += filter(None, (rows.frontend_problem(each, self._now) for each in self._frontends))
-        total = len(unnamed) + sum(bool(each.below_minimum or not each.ready) for each in self._survey.models)
+        total = len(crashes) + sum(bool(each.below_minimum or not each.ready) for each in self._survey.models)
         total += sum(bool(rows.frontend_problem(each, self._now)) for each in self._listed)
         return self._cut("problems", found, total, dict)
 
