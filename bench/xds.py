@@ -30,7 +30,8 @@ def engines(size, models):
         url = f"http://127.1.{number // 250}.{number % 250 + 1}:8000"
         return worker(number, transport={"http": url}, model=f"model-{number % models}")
 
-    return fleet(size, make)
+    # The one that is cordoned has a lifecycle, or `serve` would take it for Dynamo's and rewrite its records.
+    return fleet(size, make) | records.lifecycle(FIRST_ID, ENDPOINT)
 
 
 async def keep_acking(client):
@@ -38,7 +39,7 @@ async def keep_acking(client):
         await client.ask(ENDPOINTS, response_nonce=(await client.call.read()).nonce)
 
 
-async def measure(size, models, stand_ins=0):
+async def measure(size, models, stand_ins=0, arguments=()):
     """The median milliseconds to the last ACK, and for a change the CPU milliseconds of `serve` and of Envoy."""
     async with stocked(engines(size, models)) as (cluster, etcd), AsyncExitStack() as stack:
         server = await stack.enter_async_context(subject("xds_serve.py", cluster.endpoints, 1 + stand_ins))
@@ -47,7 +48,7 @@ async def measure(size, models, stand_ins=0):
             "wait", "--relay", relay, "-w", "model=model-0", env={"ETCD_STARTUP_CONNECT_TIMEOUT_SECONDS": "60"}
         )
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        gateway = await stack.enter_async_context(running_envoy(relay, folder))
+        gateway = await stack.enter_async_context(running_envoy(relay, folder, *arguments))
         options = [("grpc.use_local_subchannel_pool", 1)]
         channels = [
             await stack.enter_async_context(grpc.aio.insecure_channel(relay, options)) for _ in range(stand_ins)
@@ -71,6 +72,7 @@ async def measure(size, models, stand_ins=0):
 async def run():
     for name, shape, goals in (
         ("2,000 endpoints, one Envoy", (2000, 1), [at_most(15)]),
+        ("2,000 endpoints, one Envoy without sessions", (2000, 1, 0, ["--session-header", ""]), [at_most(15)]),
         ("2,000 endpoints, one Envoy and 49 stand-ins", (2000, 1, 49), []),
         ("200 workers in 2 models, one Envoy", (200, 2), []),
         ("20,000 workers in 200 models, one Envoy", (20_000, 200), [at_most(15)]),

@@ -37,7 +37,9 @@ async def envoy(
     relay: Relays = None,
     listen: Annotated[str, Option(metavar="HOST:PORT", help="Where Envoy takes requests.")] = DEFAULT_LISTEN,
     where: WhereOption = None,
-    session_header: Annotated[str, Option(metavar="NAME", help="Equal values stay on one worker.")] = "x-session-id",
+    session_header: Annotated[
+        str, Option(metavar="NAME", help="Equal values stay on one worker. '' turns that off.")
+    ] = "x-session-id",
     engine_ca: Annotated[
         Path | None, Option(metavar="FILE", help="On Envoy's host: the authorities that vouch for https workers.")
     ] = None,
@@ -52,7 +54,7 @@ async def envoy(
       rollbook bootstrap envoy --relay 127.0.0.1:7380 prod > envoy.json
       envoy -c envoy.json
     """
-    if not re.fullmatch(r"[\w-]{1,100}", session_header, re.ASCII):
+    if not re.fullmatch(r"[\w-]{0,100}", session_header, re.ASCII):
         raise InvalidInput(f"{session_header!r} is not a header's name")
     document = envoy_bootstrap(
         *_reach(relay),

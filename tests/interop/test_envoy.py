@@ -180,7 +180,7 @@ async def test_a_rolling_restart_of_llama_servers_fails_no_request(cluster, etcd
         for llama in Llama(model, "--metrics"), Llama(model), Llama(model, "--metrics"):
             stack.enter_context(rollbook("register", "--url", llama.url, "--", *llama.command, etcd=cluster.endpoints))
         server = stack.enter_context(rollbook("serve", "--grpc", relay, etcd=cluster.endpoints))
-        async with watch(etcd) as fleet, running_envoy(relay, tmp_path) as gateway:
+        async with watch(etcd) as fleet, running_envoy(f"127.0.0.1:{free_port()},{relay}", tmp_path) as gateway:
             await live_with(fleet, 3)
             await gateway.lists("tiny")
             async with openai.AsyncOpenAI(base_url=f"http://{gateway.address}/v1", api_key="none") as client:
@@ -192,7 +192,7 @@ async def test_a_rolling_restart_of_llama_servers_fails_no_request(cluster, etcd
             (before,) = await xds_clients(etcd)
             async with losing_nothing({"Envoy": gateway.address}, chat(150), clients=4):
                 server.signal(signal.SIGTERM)
-                assert await server.exits() == 0
+                assert await server.exits() == 0 and "Traceback" not in server.err
                 assert [(each.id, each.silent) for each in await xds_clients(etcd)] == [(before.id, True)]
                 stack.enter_context(rollbook("serve", "--grpc", relay, etcd=cluster.endpoints))
                 await restart_all(cluster, fleet, timeout=100)
@@ -215,7 +215,7 @@ async def test_envoy_with_a_token_and_mutual_tls_confirms_drains_and_outlasts_ou
             await stack.enter_async_context(register(etcd, ENDPOINT, CARD, url=f"http://{address}"))
             for address in [await stack.enter_async_context(echo(name)) for name in "ab"]
         ]
-        gateway = await stack.enter_async_context(running_envoy(relay, tmp_path, env=env))
+        gateway = await stack.enter_async_context(running_envoy(relay, tmp_path, "--session-header", "", env=env))
         assert TOKEN not in gateway.bootstrap and "BEGIN" not in gateway.bootstrap
         async with served(cluster.endpoints, relay, access=access):
             await gateway.lists("llama")
@@ -227,7 +227,7 @@ async def test_envoy_with_a_token_and_mutual_tls_confirms_drains_and_outlasts_ou
                 await drain.waits_for("envoy")
                 gateway.process.signal(signal.SIGCONT)
                 assert (await drain.ends()).frontends_let_go
-            assert await counts(gateway, "llama", 16) == {"b": 16}
+            assert await counts(gateway, "llama", 16, headers={"x-session-id": "7"}) == {"b": 16}
         async with served(f"127.0.0.1:{free_port()}", relay, access=access):
             await gateway.process.says("not synced with etcd yet")
             assert await gateway.ask("llama") == "b"

@@ -70,8 +70,9 @@ def envoy_bootstrap(
         },
     }
     trusted = [{"name": envoy.ENGINE_CA, "validation_context": {"trusted_ca": {"filename": engine_ca}}}]
+    wishes = {"has_engine_ca": bool(engine_ca), "has_sessions": bool(session_header)}
     return {
-        "node": {"id": "envoy", "cluster": "rollbook", "metadata": node | {"has_engine_ca": bool(engine_ca)}},
+        "node": {"id": "envoy", "cluster": "rollbook", "metadata": node | wishes},
         **({"admin": {"address": _address(admin)}} if admin else {}),
         "dynamic_resources": {
             "ads_config": {

@@ -19,6 +19,7 @@ class Audience(NamedTuple):
 
     kind: Literal["envoy", "grpc"]
     has_engine_ca: bool = False
+    has_sessions: bool = False
     role: str | None = None
     """The one that its selector asks for."""
 

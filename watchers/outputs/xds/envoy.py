@@ -26,13 +26,13 @@ _SESSION_SLOTS = 16_411
 _ENGINE_PATH = r"/v1(/[\w-][\w.-]*)+/?"
 
 
-def clusters(key: str, has_engine_ca: bool) -> bytes:
+def clusters(key: str, has_engine_ca: bool, has_sessions: bool) -> bytes:
     """Two, on the same endpoints: only one that doesn't hash can go by load, and keep the splits exact meanwhile."""
     by_load, by_session = (_cluster(prefix + key, key, has_engine_ca) for prefix in (BY_LOAD, BY_SESSION))
     by_load.lb_policy, by_session.lb_policy = _LEAST_REQUEST, _MAGLEV
     by_session.maglev_lb_config.table_size.value = _SESSION_SLOTS
     by_session.common_lb_config.consistent_hashing_lb_config.hash_balance_factor.value = 150
-    return resource(CLUSTERS, by_load) + resource(CLUSTERS, by_session)
+    return resource(CLUSTERS, by_load) + (resource(CLUSTERS, by_session) if has_sessions else b"")
 
 
 def _cluster(name: str, key: str, has_engine_ca: bool) -> pb.Cluster:

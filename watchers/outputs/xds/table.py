@@ -79,7 +79,8 @@ class Table:
             key, assignment = key_of(name), self._assignments[name]
             self._endpoints[key] = assignment.encode()
             if key not in self._clusters:
-                self._clusters[key], regroups = envoy.clusters(key, self.audience.has_engine_ca), True
+                self._clusters[key] = envoy.clusters(key, self.audience.has_engine_ca, self.audience.has_sessions)
+                regroups = True
             if bool(assignment) != (name in self.listed):
                 self.listed ^= {name}
                 relists = True

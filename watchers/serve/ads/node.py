@@ -59,7 +59,8 @@ def read_node(node: pb.Node) -> Node:
         version = node.user_agent_build_version.version
         if (version.major_number, version.minor_number) < _OLDEST_ENVOY:
             raise InvalidInput("rollbook needs Envoy {}.{} or later".format(*_OLDEST_ENVOY))
-        audience = Audience("envoy", metadata.get("has_engine_ca") is True, where.role)
+        has_engine_ca, has_sessions = (metadata.get(name) is True for name in ("has_engine_ca", "has_sessions"))
+        audience = Audience("envoy", has_engine_ca, has_sessions, where.role)
     return Node(node.id[:MAX_NAME], scope, replace(where, role=None), audience)
 
 
