@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test faults interop engines engines-all lint versions bench proto install
+.PHONY: demo test faults interop engines engines-all lint versions bench proto reference install
 
 demo: install
 	$(BIN)/rollbook demo
@@ -48,6 +48,9 @@ proto: install
 	cp build/proto/rollbook/etcd/* discovery/etcd/
 	cp build/proto/rollbook/v1/* watchers/wire/
 	cp build/proto/rollbook/xds/* watchers/outputs/xds/
+
+reference: install
+	$(BIN)/python -m tests.rig.reference
 
 install: $(VENV)/installed build/tree
 

@@ -11,13 +11,14 @@ import pytest
 from rollbook.discovery import register
 from rollbook.discovery.sidecar import read_config_file
 from rollbook.watchers.control.manifests import read_manifest_file
+from tests.rig import reference
 from tests.rig.processes import Process, finish, rollbook, run
 from tests.rig.programs import ROOT
 from tests.rig.records import CARD, card, registered, write
 from tests.rig.serving import served
 from tests.rig.standins import Vllm
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 # Lets a block use `await` outside a function, as `python -m asyncio` does.
 RUNNER = """
@@ -79,6 +80,21 @@ def test_links(page):
             assert anchor in [
                 title.lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", target.read_text())
             ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", reference.PAGES, ids=lambda page: page.stem)
+def test_the_reference_is_current(page):
+    assert page.read_text() == reference.PAGES[page](), "run `make reference`"
+
+
+def test_the_manuals_commands_have_the_options_that_it_shows():
+    helps = re.findall(r"(?s)Usage: rollbook (\w+)(.*?)```", (ROOT / "docs/reference/commands.md").read_text())
+    lines = (line for page in PAGES for code in blocks(page, "sh") for line in code.replace("\\\n", "").splitlines())
+    for line in lines:
+        if used := re.match(r"rollbook (\w+)(.*?)( -- |#|\||$)", re.sub("'.*?'", "", line)):
+            known = {word for name, text in helps if name == used[1] for word in re.findall(r"--[\w-]+", text)}
+            assert known and known >= set(re.findall(r"--[\w-]+", used[2])), line
 
 
 EXPORTS = {

@@ -27,6 +27,8 @@ def start_timeout(default: float) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class Credentials:
+    """A login for etcd, and its TLS files as PEM text."""
+
     username: str | None = None
     password: str | None = field(default=None, repr=False)
     ca: bytes | None = field(default=None, repr=False)

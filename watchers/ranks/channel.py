@@ -11,6 +11,8 @@ DEFAULT_TIMEOUT = 60.0
 
 
 class Message(NamedTuple):
+    """A payload, with the rank that sent it."""
+
     sender: int
     payload: bytes
 

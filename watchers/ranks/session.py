@@ -31,6 +31,8 @@ _LINGER, _LINGER_AFTER_FAILURE = 5.0, 0.5
 
 
 class Address(NamedTuple):
+    """Where one rank is."""
+
     rank: int
     host: str
     url: str
@@ -38,6 +40,8 @@ class Address(NamedTuple):
 
 
 class Ranks:
+    """One member's streams to the rest of its group. Call `rendezvous` first. A lost rank ends them for good."""
+
     def __init__(self, me: Registration, place: Membership, tasks: TaskGroup) -> None:
         self.rank, self.size = place.rank, place.expected
         self._me, self._place, self._tasks = me, place, tasks

@@ -14,6 +14,8 @@ __all__ = ["Channel", "Ranks", "join_ranks"]
 
 
 class Channel:
+    """The blocking form of the async `Channel`."""
+
     def __init__(self, connection: Connection[Etcd], source: channel.Channel) -> None:
         self.name, self.leader = source.name, source.leader
         self._run, self._source = connection.run, source
@@ -33,6 +35,8 @@ class Channel:
 
 
 class Ranks:
+    """The blocking form of the async `Ranks`."""
+
     def __init__(self, connection: Connection[Etcd], source: session.Ranks) -> None:
         self.rank, self.size, self.data_parallel_group = source.rank, source.size, source.data_parallel_group
         self._connection, self._source = connection, source
@@ -56,5 +60,6 @@ class Ranks:
 
 @contextmanager
 def join_ranks(me: Registration, *, host: str | None = None, port: int = 0) -> Iterator[Ranks]:
+    """The blocking form of the async `join_ranks`."""
     with me.connection.enter(session.join_ranks(me.source, host=host, port=port)) as ranks:
         yield Ranks(me.connection, ranks)

@@ -27,6 +27,8 @@ _RESTING = ("paused", "cordoned", "waiting")
 
 @dataclass(frozen=True, slots=True)
 class Outcome(Generic[T]):
+    """One worker's value, or its error."""
+
     worker: Worker
     value: T | None = None
     error: Exception | None = None
@@ -35,6 +37,8 @@ class Outcome(Generic[T]):
 
 @dataclass(frozen=True)
 class BroadcastResult(Generic[T]):
+    """What each worker answered, and who was missed."""
+
     revision: int
     outcomes: dict[str, Outcome[T]]
     """One for every worker that was to be called, by name."""

@@ -14,6 +14,8 @@ from ..fleet.entries import Worker
 
 
 class HttpError(RollbookError):
+    """A worker answered with a status outside 2xx, or with a body that says that it failed."""
+
     def __init__(self, message: str, status: int = 0, body: Any = None) -> None:
         super().__init__(message)
         self.status, self.body = status, body

@@ -60,6 +60,7 @@ def connect(
     cache_dir: str | Path | None = None,
     timing: Timing = DEFAULT_TIMING,
 ) -> AbstractContextManager[Connection[Etcd]]:
+    """The blocking form of the async `connect`."""
     return _connected(
         discovery.connect(
             endpoints,
@@ -75,6 +76,7 @@ def connect(
 def connect_relay(
     addresses: str | None = None, *, token: str | None = None, timeout: float = 120, cache_dir: str | Path | None = None
 ) -> AbstractContextManager[Connection[relay.Relay]]:
+    """The blocking form of the async `connect_relay`."""
     return _connected(relay.connect_relay(addresses, token=token, timeout=timeout, cache_dir=cache_dir))
 
 
@@ -119,6 +121,7 @@ def _is_not(seen: Snapshot, snapshot: Snapshot) -> bool:
 def watch(
     connection: Connection[Etcd] | Connection[relay.Relay], scope: str | None = None, where: Selector = ANY
 ) -> Iterator[Watch]:
+    """The blocking form of the async `watch`."""
     with connection.enter(watching.watch(connection.source, scope, where)) as fleet:
         yield Watch(connection, fleet)
 
@@ -198,6 +201,7 @@ def register(
     group: Membership | None = None,
     topology: Mapping[str, str] = NOTHING,
 ) -> Iterator[Registration]:
+    """The blocking form of the async `register`."""
     scope = discovery.register(
         connection.source,
         endpoint,
