@@ -14,8 +14,9 @@ from ..format.notes import Claim, read_notes
 from ..format.records import Lifecycle, read_lifecycle
 from .worker_keys import Seen, WorkerKeys
 
-# Each member reads this many, so that a fleet's start doesn't cost the square of its size.
-_MOST_LIFECYCLES = 256
+# A new member reads one page of lifecycles, so that a fleet's start doesn't cost the square of its size.
+_PAGE = 256
+_PAGES_AFTER_A_RESTORE = 32
 _POLL = 0.02
 _ONE_HISTORY = 2**40  # More revisions than etcd will reach.
 
@@ -26,6 +27,11 @@ class _Holder(NamedTuple):
     claim: Claim | None
     """None from rollbook 0.1.0."""
     seniority: int
+
+    @property
+    def is_returning(self) -> bool:
+        """It has lost its first lease."""
+        return self.claim is not None and self.claim.lease != f"{self.record.lease:x}"
 
 
 def _holder(record: pb.KeyValue | None) -> _Holder | None:
@@ -73,25 +79,29 @@ class Ownership:
         """
         if ours.group is None or self._claim is None:
             self.seniority, self._first = self._keys.read_at, None
-            self._older.update(each.claim.lease for each in await self._rivals_for_rank(link, ours) if each.claim)
+            self._older.update(each.claim.lease for each in await self._rivals_for_rank(link, ours, 1) if each.claim)
         elif self._first and await self._keys.history_lacks(link, self._first):
-            rivals = [each for each in await self._rivals_for_rank(link, ours) if each.seniority > 0]
+            found = await self._rivals_for_rank(link, ours, _PAGES_AFTER_A_RESTORE)
+            rivals = [each for each in found if each.seniority > 0]
             if rivals and not any([await self._is_newer(link, each, ours, lease) for each in rivals]):
                 self.seniority = self._keys.read_at
             else:
                 self.seniority -= _ONE_HISTORY
             self._first = None
 
-    async def _rivals_for_rank(self, link: Link, ours: Lifecycle) -> list[_Holder]:
-        if ours.group is None:
-            return []
-        own_key, rank = self._keys.lifecycle_key, (ours.group.name, ours.group.rank)
-        endpoint = own_key.rpartition(b"/")[0]
-        records = (await link.range(Span(endpoint + b"/", endpoint + b"0"), limit=_MOST_LIFECYCLES)).kvs
-        holders = (_holder(record) for record in records if record.key != own_key)
-        return [
-            each for each in holders if each and (place := each.lifecycle.group) and (place.name, place.rank) == rank
-        ]
+    async def _rivals_for_rank(self, link: Link, ours: Lifecycle, pages: int) -> list[_Holder]:
+        """A page that has only workers who have returned shows a wipe, which brings no predecessor back."""
+        own_key, rank = self._keys.lifecycle_key, ours.group and (ours.group.name, ours.group.rank)
+        endpoint, rivals = own_key.rpartition(b"/")[0], list[_Holder]()
+        start = endpoint + b"/"
+        for _ in range(pages if rank else 0):
+            page = await link.range(Span(start, endpoint + b"0"), limit=_PAGE)
+            holders = [each for record in page.kvs if record.key != own_key and (each := _holder(record))]
+            rivals += (each for each in holders if (its := each.lifecycle.group) and (its.name, its.rank) == rank)
+            if not page.more or all(each.is_returning for each in holders):
+                break
+            start = page.kvs[-1].key + b"\0"
+        return rivals
 
     def claim(self, lease: int) -> Claim:
         """What to store under this lease."""
@@ -121,10 +131,9 @@ class Ownership:
             return rival.lifecycle.claimed > lifecycle.claimed
         if theirs.replaces == ours.lease or theirs.lease in self._older:
             return theirs.replaces == ours.lease
-        returning = theirs.lease != f"{rival.record.lease:x}"
-        if returning and ours.lease == f"{lease:x}":
+        if rival.is_returning and ours.lease == f"{lease:x}":
             return False  # If our lease is lost too, etcd refuses the write, and this is asked again.
-        if returning:
+        if rival.is_returning:
             return (theirs.revision, theirs.lease) > (ours.revision, ours.lease)
         if theirs.revision > ours.revision or await _repairs(link, rival.record):
             return True

@@ -157,8 +157,10 @@ async def test_a_member_keeps_its_rank_from_a_predecessor_that_a_restore_brings_
         return list(now.workers) == [newer.name] and older.name in now.excluded
 
     place = Membership("g", 0, 1)
+    if predecessor == "dead":
+        await crowd(etcd)
     async with AsyncExitStack() as old_process:
-        older = await old_process.enter_async_context(registered(etcd, 1, group=place, ttl=60))
+        older = await old_process.enter_async_context(registered(etcd, 1, id="ffff1", group=place, ttl=60))
         cluster.back_up()
         if predecessor == "dead":
             await old_process.aclose()
