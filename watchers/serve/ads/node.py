@@ -14,8 +14,8 @@ from ...outputs.options import refuse_preferences
 from ...outputs.xds import xds_pb2 as pb
 from ...outputs.xds.endpoints import Audience
 
-# An older one skips the fields that it doesn't know, and so wouldn't check a worker's certificate against its name.
-_OLDEST_ENVOY = 1, 33
+# The oldest that was tried. Envoy skips fields that it does not know, such as the check of a certificate's name.
+_OLDEST_ENVOY = 1, 36
 
 
 class Node(NamedTuple):
