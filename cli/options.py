@@ -1,13 +1,14 @@
 """The options that several commands share, and the connections that they lead to."""
 
+import math
 import os
 from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from typing import Annotated
 
 from typer import Argument, Option
 
-from rollbook.discovery import Etcd, InvalidInput, connect
+from rollbook.discovery import Etcd, InvalidInput, Unreachable, connect
 from rollbook.discovery._support.addresses import reachable_url
 from rollbook.discovery.etcd.settings import start_timeout
 from rollbook.discovery.format.keys import parse_scope
@@ -85,4 +86,18 @@ async def watched(
     async with connection as source, watch(source, scope, selector) as fleet:
         if fleet.current.status != "live":
             warn(f"the view is stale, and may be out of date: {fleet.current.error}")
+        yield fleet
+
+
+@asynccontextmanager
+async def watched_patiently(etcd: str | None, relay: str | None, scope: str, where: Selector) -> AsyncIterator[Watch]:
+    """For a command that a router depends on. If it starts during an outage, it says so once, and waits."""
+    async with AsyncExitStack() as stack:
+        try:
+            fleet = await stack.enter_async_context(watched(etcd, relay, scope, where))
+        except Unreachable as error:
+            if start_timeout(math.inf) < math.inf:
+                raise
+            warn(f"waiting for the fleet: {str(error).partition(' (gave up')[0]}")
+            fleet = await stack.enter_async_context(watched(etcd, relay, scope, where, math.inf))
         yield fleet

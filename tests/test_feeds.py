@@ -1,7 +1,9 @@
 """What a proxy that polls `serve` can rely on."""
 
 import aiohttp
+from anyio import to_thread
 
+from rollbook.discovery import connect
 from tests.rig.records import registered, worker, write
 from tests.rig.serving import served
 from tests.rig.timing import QUICK
@@ -29,6 +31,17 @@ async def test_a_server_that_has_lost_etcd_unawares_gives_no_older_fleet(cluster
             await write(etcd, worker(1))
             assert await get(serving, "snapshot") == 503
             assert (await get(serving, "snapshot?allow_stale=true"))["workers"] == []
+
+
+async def test_a_server_that_starts_in_an_outage_gives_traefik_no_empty_fleet(cluster, caplog):
+    cluster.wipe()
+    async with served(cluster.endpoints) as serving:
+        await eventually(lambda: "waiting for etcd" in caplog.text)
+        await to_thread.run_sync(cluster.start)
+        await synced(serving)
+        assert await get(serving, "traefik") == 503
+        async with connect(cluster.endpoints) as etcd, registered(etcd):
+            assert "worker-1" in str(await get(serving, "traefik"))
 
 
 async def test_a_route_outlasts_its_last_worker_and_no_parameter_is_ignored(cluster, etcd):

@@ -12,14 +12,15 @@ from rollbook.discovery import Unreachable
 from rollbook.discovery._support.http import serving_http
 from rollbook.discovery._support.resolving import Server
 from rollbook.discovery._support.tasks import background
-from rollbook.watchers import connect_relay, frontends, watch
+from rollbook.watchers import connect_relay, frontends, uncordon, watch
 from rollbook.watchers.driving import host_names
 from rollbook.watchers.driving.file import Output, keep_file
 from rollbook.watchers.outputs.feeds import FEEDS, Format
 from rollbook.watchers.outputs.options import STAMP, Options
 from rollbook.watchers.testing import MemoryFleet
 from tests.rig.draining import draining, idle_worker
-from tests.rig.processes import run
+from tests.rig.ports import free_port
+from tests.rig.processes import rollbook, run
 from tests.rig.serving import served
 from tests.rig.timing import QUICK
 from tests.rig.waiting import eventually
@@ -52,9 +53,9 @@ class Kept:
         await eventually(lambda: self.shown and self.shown[-1].revision == fleet.current.revision)
 
     @asynccontextmanager
-    async def keeping(self, source, format=COUNT, confirm=None, timing=TIMING):
+    async def keeping(self, source, format=COUNT, confirm=None, timing=TIMING, is_sole_way_in=False):
         self.shown.clear()
-        output = Output(self.path, format, Options(), self.command, confirm)
+        output = Output(self.path, format, Options(), self.command, confirm, is_sole_way_in)
         async with watch(source) as fleet, background() as tasks:
             tasks.start_soon(keep_file, fleet, output, self.warnings.append, self.shown.append, timing)
             await eventually(lambda: self.shown)
@@ -95,6 +96,7 @@ async def test_a_reload_that_was_cut_short_is_run_by_the_next_process(kept):
     async with kept.keeping(fleet, timing=replace(TIMING, reload_timeout=0.5)):
         assert "did not end within 0.5 s" in kept.warnings[0] and kept.path.exists()
     kept.command = command
+    fleet.cordon(fleet.add("llama"))
     async with kept.keeping(fleet):
         await kept.loads(0)
 
@@ -111,6 +113,29 @@ async def test_a_view_that_was_never_live_replaces_no_file_and_an_outage_empties
         fleet.disconnect()
         await eventually(lambda: kept.shown[-1].status == "stale")
         assert kept.text("file") == kept.text("loaded") and kept.reloads == 1
+
+
+async def test_a_first_view_that_is_empty_waits_for_the_workers_of_a_wiped_etcd(kept):
+    kept.path.write_text("older")
+    async with kept.keeping(MemoryFleet(), timing=replace(TIMING, heartbeat=0.2, ping_timeout=0, longest_backoff=0)):
+        assert kept.text("file") == "older"
+        await kept.loads(0)
+
+
+@pytest.mark.parametrize("is_sole_way_in", [True, False])
+async def test_drains_wait_for_an_absent_router_only_if_it_may_run_elsewhere(etcd, kept, is_sole_way_in):
+    keeping = kept.keeping(etcd, confirm=f"http://127.0.0.1:{free_port()}", is_sole_way_in=is_sole_way_in)
+    async with idle_worker(etcd) as me, keeping, draining(etcd, me.id) as watched:
+        await eventually(lambda: kept.warnings)
+        assert "nothing listens" in kept.warnings[0]
+        if not is_sole_way_in:
+            await watched.waits_for(f"router file {kept.path}")
+            return
+        assert (await watched.ends()).phase == "idle"
+        good = kept.text("file")
+        (kept.folder / "fails").touch()
+        await uncordon(etcd, me.id)
+        await eventually(lambda: "last good" in kept.warnings[-1] and kept.text("file") == good)
 
 
 async def test_a_host_name_is_looked_up_again_when_its_worker_restarts(kept, monkeypatch):
@@ -172,6 +197,22 @@ async def test_a_writer_that_stops_before_its_router_has_let_go_leaves_no_proof(
                 await watched.waits_for("router file")
                 stop.set()
                 assert "vanished" in (await watched.ends()).note
+
+
+@pytest.mark.slow
+async def test_a_routers_driver_waits_for_etcd_and_for_a_relay(tmp_path):
+    away = f"127.0.0.1:{free_port()}"
+    with (
+        rollbook("push", "--to", f"http://{away}", "--state", tmp_path / "state", etcd=away) as push,
+        rollbook("watch", "--output", tmp_path / "out", "--reload", "true", etcd=away) as writer,
+        rollbook("watch", "--output", tmp_path / "out", "--reload", "true", "--relay", away) as relayed,
+    ):
+        for each in push, writer, relayed:
+            await each.says("waiting for the fleet")
+        await run(
+            "push", "--to", f"http://{away}", etcd=away, env={"ETCD_STARTUP_CONNECT_TIMEOUT_SECONDS": "1"}, status=3
+        )
+        assert [each.popen.poll() for each in (push, writer, relayed)] == [None] * 3
 
 
 @pytest.mark.slow

@@ -82,6 +82,20 @@ def test_an_odd_worker_is_left_out_with_a_reason(feed):
     assert set(options.left_out) == {name(number + 1) for number in range(len(odd))}
 
 
+@pytest.mark.parametrize("feed", sorted(FEEDS.keys() - {"snapshot"}))
+def test_no_http_client_is_sent_to_a_grpc_worker(feed):
+    fleet = MemoryFleet()
+    fleet.add("llama", url="http://127.0.0.7:1")
+    fleet.add("llama", url="http://127.0.0.8:1", labels={"protocol": "grpc"})
+    assert set(re.findall(r"127\.0\.0\.[78]", rendered(feed, fleet))) == {"127.0.0.7"}
+
+
+def test_nginxs_processes_share_one_round():
+    fleet = MemoryFleet()
+    fleet.add("llama", url="http://127.0.0.7:1")
+    assert re.search(r"zone rollbook8080 1m;\s+server 127.0.0.7:1 ", rendered("nginx", fleet))
+
+
 def test_llm_d_gets_one_model_with_its_roles():
     fleet, options = MemoryFleet(), Options()
     fleet.add("llama", url="http://127.0.0.1:8000", labels={"rack": "r7", "note": "\x85"})

@@ -16,7 +16,7 @@ from rollbook.watchers.driving.push.ledger import default_ledger
 from rollbook.watchers.outputs.http_workers import http_url
 from rollbook.watchers.outputs.options import refuse_preferences
 
-from ..options import EtcdOption, RelayOption, ScopeArgument, WhereOption, watched
+from ..options import EtcdOption, RelayOption, ScopeArgument, WhereOption, watched_patiently
 from ..output import say, warn
 from ..runner import command
 
@@ -52,5 +52,5 @@ async def push(
     owner = owner or f"{format_scope(parse_scope(scope)) or 'everything'}: {selector}"
     keys = secret_from_env("ROLLBOOK_ROUTER_API_KEY"), secret_from_env("ROLLBOOK_ENGINE_API_KEY")
     destination = pushing.Destination(url, owner, state or default_ledger(url, owner), *keys)
-    async with watched(etcd, relay, scope, selector) as fleet:
+    async with watched_patiently(etcd, relay, scope, selector) as fleet:
         await pushing.push(fleet, destination, lambda line: say(f"{time.strftime('%H:%M:%S')} {line}"), warn)

@@ -17,7 +17,7 @@ from rollbook.watchers.outputs.one_model import OneModel
 from rollbook.watchers.outputs.options import DEFAULT_LISTEN, STAMP_PATH, Options
 from rollbook.watchers.outputs.snapshot_json import snapshot_document
 
-from ..options import EtcdOption, RelayOption, ScopeArgument, WhereOption, watched
+from ..options import EtcdOption, RelayOption, ScopeArgument, WhereOption, watched, watched_patiently
 from ..output import print_json, say, warn
 from ..runner import command
 from ..tables import describe_changes, print_snapshot, standing
@@ -76,12 +76,13 @@ async def watch(
     if confirm and not (format.listens or template):
         raise InvalidInput("--confirm needs a file with a stamp: --feed nginx, --feed haproxy or a template")
     confirm = confirm and http_url(confirm, "--confirm")
+    is_sole_way_in = format.listens and not confirm and options.listen.startswith(("127.", "[::1]:", "localhost:"))
     if format.listens:
         confirm = confirm or f"http://{options.own_address}{STAMP_PATH}"
     if reload and not confirm and format.is_routed_by:
         warn("without --confirm, drains trust the reload command to end only once the router has the file")
-    async with watched(etcd, relay, scope, format.view_for(selector)) as fleet:
-        await keep_file(fleet, Output(output, format, options, reload, confirm), warn, show)
+    async with (watched_patiently if reload else watched)(etcd, relay, scope, format.view_for(selector)) as fleet:
+        await keep_file(fleet, Output(output, format, options, reload, confirm, is_sole_way_in), warn, show)
 
 
 def _format(output: Path, feed: str | None, template: Path | None) -> Format:

@@ -47,5 +47,10 @@ class Timing:
         """After this, a relay counts as frozen."""
         return self.heartbeat + self.ping_timeout
 
+    @property
+    def longest_return(self) -> float:
+        """A running worker has registered again this long after etcd is back."""
+        return self.longest_silence + self.longest_backoff
+
 
 DEFAULT_TIMING = Timing()

@@ -143,6 +143,9 @@ async def test_proxies_meet_a_split_keep_names_as_text_and_tell_503_from_404(clu
             paths = "parked/v1/x", "unready/v1/x", "other/v1/x", "llama/sleep"
             assert [await echo(address, f"/models/{each}") for each in paths] == [503, 503, 404, 404]
             assert await echo(address, "/models/llama/v1/../sleep") in (400, 404)
+        for proxy in proxies:
+            for path in "..", "load_lora_adapter", "%75nload_lora_adapter/":
+                assert await echo(proxy.address, f"/models/llama/v1/{path}") in (400, 404)
         assert all("its route is longer than" in each.writer.err for each in proxies)
 
 

@@ -1,6 +1,8 @@
 """A router that this process drives, as a frontend."""
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, nullcontext
 
@@ -9,6 +11,7 @@ from msgspec.structs import replace
 
 from rollbook.discovery._support.latest import Latest
 from rollbook.discovery._support.tasks import background
+from rollbook.discovery._support.timing import Timing
 from rollbook.discovery.errors import Closed
 from rollbook.discovery.format.frontends import MAX_NAME, bounded
 from rollbook.discovery.format.keys import format_scope
@@ -24,9 +27,10 @@ class Driven:
     The router may lag by any number of changes, and each confirmation still counts for all that came before its look.
     """
 
-    def __init__(self, fleet: Watch, name: str) -> None:
-        self.has_been_live = False
-        """Till then the view is from a cache or a stale relay, and the router may have a newer one."""
+    def __init__(self, fleet: Watch, name: str, timing: Timing) -> None:
+        self.is_trusted = False
+        """Till then the router may know better: the view is cached or stale, or is empty and may follow a wipe."""
+        self._timing, self._live_since = timing, math.inf
         self.changes: Latest[object] = Latest(None)
         """Set on each snapshot and roll call."""
         self._fleet, self._roll_call = fleet, fleet._view.upstream.roll_call
@@ -37,7 +41,9 @@ class Driven:
         snapshot, self._unseen = self._fleet.current, self.changes.reader()
         if snapshot.status == "closed":
             raise Closed("the watch has ended")
-        self.has_been_live |= snapshot.status == "live"
+        if not self.is_trusted and snapshot.status == "live":
+            self._live_since = min(self._live_since, now := time.monotonic())
+            self.is_trusted = any(snapshot.verdicts()) or now - self._live_since >= self._timing.longest_return
         return snapshot, self._roll_call.value
 
     async def wait(self, longest: float) -> None:
@@ -63,9 +69,9 @@ class Driven:
 
 
 @asynccontextmanager
-async def driving(fleet: Watch, name: str, is_frontend: bool = True) -> AsyncIterator[Driven]:
+async def driving(fleet: Watch, name: str, timing: Timing, is_frontend: bool = True) -> AsyncIterator[Driven]:
     """The router outlives the block, so a drain that it has not confirmed by then ends with no proof."""
-    driven = Driven(fleet, name)
+    driven = Driven(fleet, name, timing)
     announced = fleet._view.upstream.announcing(lambda: driven._me, driven._news) if is_frontend else nullcontext()
     async with announced, background() as tasks:
         tasks.start_soon(driven._follow_roll_calls)

@@ -36,6 +36,8 @@ class Output(NamedTuple):
     reload: str | None = None
     confirm: str | None = None
     """A URL at which the router tells the stamp of the file that it has loaded."""
+    is_sole_way_in: bool = False
+    """That URL is the router's listener on loopback, so no request is routed while it refuses connections."""
 
 
 async def keep_file(
@@ -46,7 +48,8 @@ async def keep_file(
     timing: Timing = DEFAULT_TIMING,
 ) -> None:
     """Until it is cancelled. `show` gets each snapshot after the file. Only a first file that can't be made raises."""
-    async with driving(fleet, f"file {output.path}", output.format.is_routed_by) as driven, background() as tasks:
+    name = f"file {output.path}"
+    async with driving(fleet, name, timing, output.format.is_routed_by) as driven, background() as tasks:
         keeper = _Keeper(driven, output, Notices(warn), timing)
         if output.confirm:
             tasks.start_soon(keeper.follow_stamps, output.confirm)
@@ -68,7 +71,7 @@ class _Keeper:
         shown, has_written = None, False
         while True:
             snapshot, roll_call = self._driven.look()
-            if self._driven.has_been_live or self._reloader.good is None:
+            if self._driven.is_trusted or not self._reloader.good:
                 try:
                     snapshot = await self._update(snapshot, roll_call)
                 except InvalidInput as error:
@@ -89,7 +92,7 @@ class _Keeper:
         if not self._reloader.has(rendering.content):
             self._installed.set(None)
             failure = await self._reloader.install(rendering.content)
-        self._notices.tell("file", *filter(None, [failure]))
+        self._notices.tell("file", failure)
         if not failure and self._installed.value != (rendering, roll_call):
             self._installed.set((rendering, roll_call))
             if not self._output.confirm:
@@ -121,9 +124,9 @@ class _Keeper:
 
     async def follow_stamps(self, url: str) -> None:
         """Old processes take connections for a moment after new ones have started, so a stamp must also last."""
-        from .stamps import loaded_stamp
+        from .stamps import NoListener, loaded_stamp
 
-        told, told_since, agreed_at = "", math.inf, time.monotonic()
+        told, told_since, agreed_at = ("", ""), math.inf, time.monotonic()
         while True:
             waiting_since = time.monotonic()
             installed = await self._installed.until(bool)
@@ -134,13 +137,16 @@ class _Keeper:
             try:
                 answer, trouble = await loaded_stamp(url, self._timing.call_timeout), ""
             except Unreachable as error:
-                answer, trouble, pause = "", f"{error}, so drains wait; is the router running?", 10 * _POLL
+                is_absent = isinstance(error, NoListener) and self._output.is_sole_way_in
+                answer, pause = stamp if is_absent else "", 10 * _POLL  # It will start from this file.
+                outcome = "don't wait for it" if is_absent else "wait"
+                trouble = f"{error}, so drains {outcome}; start the router, or give --confirm if it runs elsewhere"
             now = time.monotonic()
-            if answer != told:
-                told, told_since = answer, now
+            if (answer, trouble) != told:
+                told, told_since = (answer, trouble), now
             if answer == stamp:
                 agreed_at = now
-                self._notices.tell("stamp")
+                self._notices.tell("stamp", trouble)
                 if now - told_since >= self._timing.settle:
                     self._reloader.good, pause = content, self._timing.reload_pause
                     self._driven.confirm(roll_call)

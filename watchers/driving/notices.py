@@ -13,8 +13,8 @@ class Notices:
         self._told: dict[str, set[str]] = {}
 
     def tell(self, topic: str, *lines: str) -> None:
-        """All that now holds of the topic."""
-        new = sorted(set(lines) - self._told.get(topic, set()))
+        """All that now holds of the topic. An empty line is nothing."""
+        new = sorted(set(lines) - self._told.get(topic, set()) - {""})
         self._told[topic] = set(lines)
         for line in new[:_MOST_AT_ONCE]:
             self._warn(line)

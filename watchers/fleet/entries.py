@@ -245,6 +245,13 @@ def duty_of(verdict: Verdict) -> tuple[str, str, str] | None:
     return (namespace_of(verdict.name), words.model, words.role) if words and words.model else None
 
 
+def names_of(verdict: Verdict | None) -> set[str]:
+    """What a request can call its model, by its card or else by its last words."""
+    if verdict and (worker := as_worker(verdict)):
+        return {worker.model, *worker.aliases, *worker.adapters}
+    return {duty[1]} if verdict and (duty := duty_of(verdict)) else set()
+
+
 def namespace_of(name: str) -> str:
     """Of a worker, or of a bad record's key. Empty if that names none."""
     return next((scope[0] for scope in scopes_of(name) if scope), "")

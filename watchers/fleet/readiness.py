@@ -1,7 +1,7 @@
 """Whether each model can serve, by Dynamo's rule."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache
 
@@ -14,7 +14,7 @@ from rollbook.discovery.format.cards import Role
 from rollbook.discovery.format.stored_card import read_card
 
 from .declared import by_model
-from .entries import Capacity, Worker, units_by_role
+from .entries import Capacity, Worker, names_of, units_by_role
 from .index import matching
 from .kv_transfer import Reach
 from .selector import ANY, Selector
@@ -73,12 +73,12 @@ def model_names(snapshot: Snapshot, where: Selector = ANY) -> list[str]:
     """What a request can ask for now, as `/v1/models` lists it: the ready models, their aliases and their adapters."""
     ready = ready_models(snapshot, where)
     serving = (each for each in matching(snapshot, where).values() if (each.namespace, each.model) in ready)
-    return sorted({name for each in serving for name in (each.model, *each.aliases, *each.adapters)})
+    return sorted({name for each in serving for name in names_of(each)})
 
 
 def ready_models(snapshot: Snapshot, where: Selector = ANY) -> set[tuple[str, str]]:
     """By namespace and name. It costs far less than `models`."""
-    live, idle = (by_model(snapshot, _unlike(each)) for each in _live_and_idle(snapshot, where))
+    live, idle = (by_model(snapshot, (kind[0] for kind in alike(each))) for each in _live_and_idle(snapshot, where))
     return {key for key, workers in live.items() if not _fewest_lacks(workers, idle.get(key, []))}
 
 
@@ -88,8 +88,13 @@ def likeness(worker: Worker) -> Hashable:
     return worker.endpoint, card.role, _kinds[card.json], card.role in ("prefill", "decode") and Reach.of(worker)
 
 
-def _unlike(workers: Iterable[Worker]) -> Iterable[Worker]:
-    return {(each.model, each.aliases, each.adapters, likeness(each)): each for each in workers}.values()
+def alike(workers: Iterable[Worker]) -> list[list[Worker]]:
+    """In lists whose workers have the same names and likeness."""
+    kinds = defaultdict[Hashable, list[Worker]](list)
+    for each in workers:
+        card = each.stored_card
+        kinds[card.name, card.aliases, each.adapters, likeness(each)].append(each)
+    return list(kinds.values())
 
 
 def _live_and_idle(snapshot: Snapshot, where: Selector) -> tuple[Iterable[Worker], Iterable[Worker]]:

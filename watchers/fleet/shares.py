@@ -33,13 +33,16 @@ def shares(snapshot: Snapshot, workers: Iterable[Worker] | None = None, model: s
     where the splits leave nothing for the rest. `model` is what the requests ask for: an alias or an adapter may
     have splits of its own.
     """
-    workers = snapshot.workers.values() if workers is None else workers
-    placed = [(each, part_of(each, snapshot, model)) for each in workers]
-    weights = defaultdict[Part, float](float)
-    for worker, part in placed:
-        weights[part] += worker.weight
-    due = divide(weights)
-    return {worker.name: due[part] * worker.weight / weights[part] for worker, part in placed}
+    listed = list(snapshot.workers.values() if workers is None else workers)
+    weights = [each.weight for each in listed]
+    if not any(each.splits for each in snapshot.manifests.values()):
+        total = sum(weights)
+        return {worker.name: weight / total for worker, weight in zip(listed, weights, strict=True)}
+    parts, totals = [part_of(each, snapshot, model) for each in listed], defaultdict[Part, float](float)
+    for part, weight in zip(parts, weights, strict=True):
+        totals[part] += weight
+    due, placed = divide(totals), zip(listed, parts, weights, strict=True)
+    return {worker.name: due[part] * weight / totals[part] for worker, part, weight in placed}
 
 
 def part_of(worker: Worker, snapshot: Snapshot, model: str | None) -> Part:

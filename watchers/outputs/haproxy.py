@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ..fleet.snapshot import Snapshot
 from .http_workers import Location, is_ip
 from .options import STAMP, STAMP_PATH, Options
-from .routes import Route, short_routes
+from .routes import ENGINE_CONTROLS, Route, short_routes
 
 _HEAVIEST = 256
 _TOLERANCE = 0.02
@@ -24,7 +24,8 @@ frontend {own}
     # A reload would close a kept connection just as the client sends on it.
     option httpclose
     http-request return status 200 content-type text/plain string "{stamp}\\n" if {{ path {stamp_path} }}
-    http-request deny deny_status 400 if {{ path,url_dec -m sub /../ }}
+    http-request deny deny_status 400 if {{ path,url_dec -m reg /[.][.](/|$) }}
+    http-request return status 404 if {{ path,url_dec -m reg {controls}$ }}
     # After a reload, the old process passes a late request to the listener again, where the new one takes it.
     use_backend {own}_again if {{ stopping }}
 {rules}    default_backend {own}_unknown
@@ -62,7 +63,9 @@ def haproxy_config(snapshot: Snapshot, options: Options) -> str:
     longest_first = sorted(found, key=lambda route: -len(route.prefix))
     rules = "".join(f"    use_backend {own}-{each.id} if {{ path_beg {each.prefix}/v1/ }}\n" for each in longest_first)
     parts = [
-        _FRONTEND.format(own=own, listen=options.listen, stamp=STAMP, stamp_path=STAMP_PATH, rules=rules),
+        _FRONTEND.format(
+            own=own, listen=options.listen, stamp=STAMP, stamp_path=STAMP_PATH, controls=ENGINE_CONTROLS, rules=rules
+        ),
         _BACKEND.format(name=f"{own}_again"),
         f"    server again {options.own_address}\n",
     ]
@@ -73,8 +76,8 @@ def haproxy_config(snapshot: Snapshot, options: Options) -> str:
 
 
 def _servers(route: Route, options: Options) -> Iterator[str]:
-    for number, ((_, location, _), weight) in enumerate(zip(route.servers, _weights(route), strict=True)):
-        target = f"{options.ip_of(location)}:{location.port}{_tls(location)}"
+    for number, (each, weight) in enumerate(zip(route.servers, _weights(route), strict=True)):
+        target = f"{options.ip_of(each.location)}:{each.location.port}{_tls(each.location)}"
         for given in range(0, weight, _HEAVIEST):
             yield f"    server w{number}.{given // _HEAVIEST} {target} weight {min(_HEAVIEST, weight - given)}\n"
 

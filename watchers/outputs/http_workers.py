@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
@@ -57,10 +57,25 @@ def http_url(url: str, setting: str) -> str:
     return url.rstrip("/")
 
 
-def http_workers(snapshot: Snapshot, left_out: dict[str, str]) -> Iterator[tuple[Worker, Location]]:
-    """In the order of their names. The others are entered in `left_out`."""
-    for worker in sorted(snapshot.workers._trie.values(), key=attrgetter("name")):
-        if location := locate(worker.url):
-            yield worker, location
-        else:
+def speaks_grpc(worker: Worker) -> bool:
+    return worker.labels.get("protocol") == "grpc"
+
+
+def by_name(snapshot: Snapshot) -> list[Worker]:
+    """The routable workers, in an order that keeps an output the same while they are."""
+    return sorted(snapshot.workers._trie.values(), key=attrgetter("name"))
+
+
+def http_workers(
+    workers: Iterable[Worker], left_out: dict[str, str], objection: Callable[[Location], str] | None = None
+) -> Iterator[tuple[Worker, Location]]:
+    """The others are entered in `left_out`, as are those that `objection` gives a reason against."""
+    for worker in workers:
+        if not (location := locate(worker.url)):
             left_out[worker.name] = "it has no plain HTTP URL"
+        elif speaks_grpc(worker):
+            left_out[worker.name] = "it has the label protocol=grpc"
+        elif objection and (reason := objection(location)):
+            left_out[worker.name] = reason
+        else:
+            yield worker, location

@@ -1,13 +1,14 @@
 """Endpoints for the `file-discovery` plugin of llm-d's router."""
 
 import re
+from functools import partial
 from typing import Any
 
 from rollbook.discovery.errors import InvalidInput
 
 from ..fleet.entries import Worker
 from ..fleet.snapshot import Snapshot
-from .http_workers import Location, http_workers
+from .http_workers import Location, by_name, http_workers
 from .options import Options
 from .routes import safe_id
 from .snapshot_json import encode
@@ -20,12 +21,8 @@ _LABEL = re.compile(r"[\w./-]*", re.ASCII)
 
 def llm_d_endpoints(snapshot: Snapshot, options: Options) -> str:
     """One bad entry would fail llm-d's start. It has no weights, and serves one model."""
-    usable: dict[str, tuple[Worker, Location]] = {}
-    for worker, location in http_workers(snapshot, options.left_out):
-        if reason := options.objection_to_address(location) or _objection(location, options):
-            options.left_out[worker.name] = reason
-        else:
-            usable[worker.name] = worker, location
+    located = http_workers(by_name(snapshot), options.left_out, partial(_objection, options))
+    usable = {worker.name: (worker, location) for worker, location in located}
     due = options.model.due(snapshot, (worker for worker, _ in usable.values()), options.left_out)
     document = encode({"endpoints": [_endpoint(*usable[name], options) for name in due]})
     if len(document) >= _MOST_BYTES:
@@ -33,10 +30,11 @@ def llm_d_endpoints(snapshot: Snapshot, options: Options) -> str:
     return f"{document.decode()}\n"
 
 
-def _objection(location: Location, options: Options) -> str:
+def _objection(options: Options, location: Location) -> str:
     if location.scheme == "https":
         return "llm-d's file can't ask for HTTPS"
-    return "llm-d takes only IPv4 addresses" if ":" in str(options.ip_of(location)) else ""
+    is_ipv6 = ":" in str(options.ip_of(location))
+    return "llm-d takes only IPv4 addresses" if is_ipv6 else options.objection_to_address(location)
 
 
 def _endpoint(worker: Worker, location: Location, options: Options) -> dict[str, Any]:

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from ..fleet.snapshot import Snapshot
 from .http_workers import Location
 from .options import STAMP, STAMP_PATH, Options
-from .routes import Route, short_routes
+from .routes import ENGINE_CONTROLS, Route, short_routes
+
+_SERVERS_PER_MIB = 500
 
 # Its variables and upstreams are global, so each carries the port, and one nginx can hold several of these files.
 _SERVER = """\
@@ -35,6 +37,7 @@ server {{
     proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
     proxy_set_header X-Rollbook-Again 1;
     include rollbook.d/*.conf;
+    if ($uri ~ "{controls}$") {{ return 404; }}
 
     location / {{ set $rollbook_route ""; return 404; }}
     location = {stamp_path} {{ access_log off; return 200 "{stamp}\\n"; }}
@@ -62,7 +65,12 @@ def nginx_config(snapshot: Snapshot, options: Options) -> str:
     own, found = f"rollbook{options.listen.rpartition(':')[2]}", short_routes(snapshot, options, objection)
     parts = [
         _SERVER.format(
-            own=own, own_address=options.own_address, listen=options.listen, stamp=STAMP, stamp_path=STAMP_PATH
+            own=own,
+            own_address=options.own_address,
+            listen=options.listen,
+            stamp=STAMP,
+            stamp_path=STAMP_PATH,
+            controls=ENGINE_CONTROLS,
         )
     ]
     for route in found:
@@ -72,13 +80,15 @@ def nginx_config(snapshot: Snapshot, options: Options) -> str:
         else:  # An empty upstream is invalid, and one that is all `down` gives 502.
             parts.append(f"    location ^~ {route.prefix}/v1/ {{ return 503; }}\n")
     parts.append("}\n")
+    # Without shared memory, each of nginx's processes would start its round at the same worker after every reload.
+    zone = f"zone {own} {1 + sum(len(each.servers) + 1 for each in found) // _SERVERS_PER_MIB}m"
     for route in found:
         if route.servers:
-            parts += f"\nupstream {own}-{route.id} {{\n", *_servers(route, options), "}\n"
+            parts += f"\nupstream {own}-{route.id} {{\n    {zone};\n", *_servers(route, options), "}\n"
     return "".join(parts)
 
 
 def _servers(route: Route, options: Options) -> Iterator[str]:
     """With `max_fails=0`, since nginx would shun a worker for 10 s after one error, and then answer 502."""
-    for (_, location, _), weight in zip(route.servers, route.weights(), strict=True):
-        yield f"    server {options.ip_of(location)}:{location.port} weight={weight} max_fails=0;\n"
+    for each, weight in zip(route.servers, route.weights(), strict=True):
+        yield f"    server {options.ip_of(each.location)}:{each.location.port} weight={weight} max_fails=0;\n"

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from ..fleet.snapshot import Snapshot
-from .http_workers import http_workers
+from .http_workers import by_name, http_workers
 
 
 def prometheus_targets(snapshot: Snapshot) -> list[dict[str, Any]]:
@@ -25,5 +25,5 @@ def prometheus_targets(snapshot: Snapshot) -> list[dict[str, Any]]:
                 },
             },
         }
-        for worker, location in http_workers(snapshot, {})
+        for worker, location in http_workers(by_name(snapshot), {})
     ]

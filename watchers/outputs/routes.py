@@ -6,23 +6,27 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from rollbook.discovery.format.cards import slugify
 
-from ..fleet.entries import Worker, duty_of
-from ..fleet.readiness import ready_models
+from ..fleet.entries import Worker, names_of
+from ..fleet.readiness import alike, ready_models
 from ..fleet.shares import shares
 from ..fleet.snapshot import Snapshot
-from .http_workers import Location, http_workers
+from .http_workers import Location, by_name, http_workers
 from .options import Options
 
 ANSWERING_ROLES = "aggregated", "decode"
 """Prefill and encode workers can't answer by themselves."""
+ENGINE_CONTROLS = "/v1/+(un)?load_lora_adapter/*"
+"""vLLM keeps these among its public routes."""
 _HEAVIEST = 1_000_000
 # nginx before 1.23.2 can't match a longer location.
 _LONGEST_PREFIX = 250
 
 
-class Server(NamedTuple):
+class Server(Struct, frozen=True, gc=False):
     worker: Worker
     location: Location
     share: float
@@ -39,28 +43,35 @@ class Route(NamedTuple):
 
     def weights(self, heaviest: int = _HEAVIEST) -> list[int]:
         """The shares as whole numbers, which are all 1 if they are equal."""
-        scale = heaviest / max((each.share for each in self.servers), default=1)
-        weights = [round(each.share * scale) or 1 for each in self.servers]
-        return [1] * len(weights) if min(weights, default=0) == heaviest else weights
+        distinct = {each.share for each in self.servers}
+        scale = heaviest / max(distinct, default=1)
+        weights = {share: round(share * scale) or 1 for share in distinct}
+        if set(weights.values()) == {heaviest}:
+            return [1] * len(self.servers)
+        return [weights[each.share] for each in self.servers]
 
 
 def routes(snapshot: Snapshot, options: Options, objection: Callable[[Location], str] | None = None) -> list[Route]:
     """In the order of their names. `objection` says why the proxy can't call a worker, if it can't."""
     roles = (options.role,) if options.role else ANSWERING_ROLES
-    ready = ready_models(snapshot)
-    serving = defaultdict[str, list[tuple[Worker, Location]]](list)
-    for worker, location in http_workers(snapshot, options.left_out):
-        if worker.role not in roles or (worker.namespace, worker.model) not in ready:
-            continue
-        if reason := objection and objection(location):
-            options.left_out[worker.name] = reason
-        else:
-            for name in {worker.model, *worker.aliases, *worker.adapters}:
-                serving[name].append((worker, location))
+    # Workers are many and their kinds are few, so all that a kind has in common is judged once.
+    kinds = alike(by_name(snapshot))
+    sample = Snapshot._of(0, [*(kind[0] for kind in kinds), *snapshot.excluded.values()])
+    ready, serving = ready_models(sample), defaultdict[str, list[Worker]](list)
+    locations: dict[str, Location] = {}
+    for kind in kinds:
+        if kind[0].role in roles and (kind[0].namespace, kind[0].model) in ready:
+            usable = []
+            for worker, location in http_workers(kind, options.left_out, objection):
+                usable.append(worker)
+                locations[worker.name] = location
+            for name in names_of(kind[0]):
+                serving[name] += usable
+    declared = (each.model for each in snapshot.manifests.values() if snapshot._has_all_of(each.model))
     found = []
-    for name in sorted((_known_names(snapshot) | options.departed) - {""}):
-        due = shares(snapshot, (worker for worker, _ in serving[name]), name)
-        servers = [Server(worker, location, share) for worker, location in serving[name] if (share := due[worker.name])]
+    for name in sorted(options.departed.union(declared, *map(names_of, sample.verdicts())) - {""}):
+        due = zip(serving[name], shares(snapshot, serving[name], name).values(), strict=True)
+        servers = [Server(worker, locations[worker.name], share) for worker, share in due if share]
         found.append(Route(name, safe_id(name), route_prefix(name), servers))
     return found
 
@@ -71,15 +82,6 @@ def short_routes(snapshot: Snapshot, options: Options, objection: Callable[[Loca
     too_long = {each.id for each in found if len(each.prefix) > _LONGEST_PREFIX}
     options.left_out.update(dict.fromkeys(too_long, f"its route is longer than {_LONGEST_PREFIX} characters"))
     return [each for each in found if each.id not in too_long]
-
-
-def _known_names(snapshot: Snapshot) -> set[str]:
-    names = {each.model for each in snapshot.manifests.values() if snapshot._has_all_of(each.model)}
-    names.update(duty[1] for each in snapshot.excluded.values() if (duty := duty_of(each)))
-    workers = [*snapshot.workers._trie.values(), *filter(None, (each.worker for each in snapshot.excluded.values()))]
-    for model, aliases, adapters in {(each.model, each.aliases, each.adapters) for each in workers}:
-        names.update((model,), aliases, adapters)
-    return names
 
 
 def safe_id(name: str) -> str:

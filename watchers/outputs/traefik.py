@@ -28,10 +28,10 @@ def traefik_config(snapshot: Snapshot, options: Options) -> dict[str, Any]:
 def _servers(route: Route) -> list[dict[str, Any]]:
     servers, weights = list[dict[str, Any]](), route.weights()
     are_equal = max(weights, default=1) == 1
-    for (worker, location, _), weight in zip(route.servers, weights, strict=True):
-        server: dict[str, Any] = {"url": worker.url}
+    for each, weight in zip(route.servers, weights, strict=True):
+        server: dict[str, Any] = {"url": each.worker.url}
         servers.append(server)
-        if location.path:
+        if each.location.path:
             server["preservePath"] = True
         if not are_equal:
             server["weight"] = weight

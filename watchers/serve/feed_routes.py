@@ -49,6 +49,8 @@ async def _feed(hub: Hub, format: Format, request: web.Request) -> web.Response:
             await hub.mirror.prove_current(0)
             if feed.view.current.status != "live":
                 raise Unreachable(f"this server's view is stale, and another's may be newer: {feed.view.current.error}")
+        if format.has_routes and hub.awaits_workers:
+            raise Unreachable("etcd has just come back with no workers, and they may yet return")
         roll_call = feed.view.upstream.roll_call.value
         departed = hub.departed.names(feed.view.scope, where.model) if format.has_routes else frozenset()
         snapshot, body = await feed.encoder.render(_renderer(format, where.role, departed))

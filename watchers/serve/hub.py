@@ -1,6 +1,7 @@
 """The server's one watch of etcd, and the narrowed views that its clients share."""
 
 import math
+import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
@@ -64,11 +65,13 @@ class Hub:
         self._settings, self.services = settings, services
         self._etcd: Etcd | None = None
         self._history: History | None = None
+        self._returns_by = 0.0
 
     async def run(self) -> None:
         """Waits for etcd for as long as it takes. Only refused credentials end it."""
         async with connecting(replace(self._settings, timeout=math.inf)) as self._etcd:
             await self._etcd.first_try()
+            was_away = self._etcd.error is not None
             async with EtcdSource(self._etcd).open_mirror(()) as mirror, self._feed_of(mirror.view):
                 upkeep = Upkeep(self._etcd, mirror.view)
                 async with self.clients.announced(self._etcd, mirror.roll_call, upkeep.may_write):
@@ -76,6 +79,7 @@ class Hub:
                         await mirror.prove_current(0)
                     with keeping_history(mirror) as self._history, mirror.view.listening(self.departed.follow):
                         self.departed.follow(mirror.view.current)
+                        self._returns_by = time.monotonic() + self.timing.longest_return if was_away else 0
                         self.synced.set(mirror)
                         await upkeep.run()
 
@@ -96,6 +100,11 @@ class Hub:
         if self._history is None:
             raise self._not_synced()
         return self._history
+
+    @property
+    def awaits_workers(self) -> bool:
+        """It started during an outage, and etcd has just come back empty, as it does after a wipe."""
+        return time.monotonic() < self._returns_by and not any(self.mirror.view.current.verdicts())
 
     async def frontends(self) -> list[Listed] | None:
         """Every frontend that etcd lists, with its lag. None if that can't be told now."""

@@ -21,6 +21,7 @@ from rollbook.discovery.format.stored_card import decode
 T = TypeVar("T")
 
 UNKNOWN_MODEL = "unknown"
+UNANSWERED = "it is still waiting; can it reach that engine?"
 _OWNER = "rollbook_owner"
 _AT_ONCE = 32
 
@@ -154,6 +155,8 @@ class RouterApi:
             ) as response:
                 status, answer = response.status, await read_body(response)
         except (aiohttp.ClientError, TimeoutError) as error:
+            if method == "POST" and isinstance(error, TimeoutError):
+                raise Unreachable(UNANSWERED) from None
             cause = "in time" if isinstance(error, TimeoutError) else f"({type(error).__name__})"
             raise Unreachable(f"the router at {self.url} doesn't answer {cause}") from None
         if status in (401, 403):

@@ -23,7 +23,7 @@ from ...outputs.options import Options
 from ...watching import Watch
 from ..driven import Driven, driving
 from ..notices import Notices
-from .api import Addition, AlreadyListed, Listed, RouterApi
+from .api import UNANSWERED, Addition, AlreadyListed, Listed, RouterApi
 from .foreign import ForeignWorkers
 from .ledger import Ledger
 from .wanted import Wanted, wanted_by
@@ -51,12 +51,10 @@ async def push(
 ) -> None:
     """Until it is cancelled. A set-up that can't work raises, unless the router has come to depend on this process."""
     connector = aiohttp.TCPConnector(force_close=True)  # A kept connection may lead to a router that is shutting down.
-    async with aiohttp.ClientSession(connector=connector) as session, driving(fleet, f"push to {to.url}") as driven:
-        async with background() as tasks:
-            api, options = (
-                RouterApi(session, to.url, to.key, to.engine_key, timing),
-                Options(model=OneModel(fleet.where.model)),
-            )
+    async with aiohttp.ClientSession(connector=connector) as session:
+        api = RouterApi(session, to.url, to.key, to.engine_key, timing)
+        options = Options(model=OneModel(fleet.where.model))
+        async with driving(fleet, f"push to {to.url}", timing) as driven, background() as tasks:
             await _Pusher(driven, api, to, options, tasks, say, Notices(warn), timing).run()
 
 
@@ -83,7 +81,7 @@ class _Pusher:
         self._wanted: tuple[Snapshot, Wanted] | None = None
         self._names: dict[str, set[str]] = {}  # Of the workers at each URL that the router has, as they were last seen.
         self._foreign = ForeignWorkers(api, notices)
-        self._adding: set[str] = set()
+        self._adding: dict[str, float] = {}  # Since when, by URL.
         self._refusals: dict[str, str] = {}
         self._not_before: dict[tuple[str, str], float] = {}  # By method and URL.
         self._ours: set[str] = set()
@@ -104,17 +102,15 @@ class _Pusher:
     async def _reconcile(self, snapshot: Snapshot, roll_call: int) -> None:
         if not (self._wanted and self._wanted[0] is snapshot):
             self._wanted = snapshot, await to_thread.run_sync(wanted_by, snapshot, replace(self._options, left_out={}))
-        wanted, adding = (
-            self._wanted[1],
-            set(self._adding),
-        )  # Before the list, in which one of these may just be missing.
+        wanted = self._wanted[1]
+        adding = set(self._adding)  # Before the list, in which one of these may just be missing.
         listing = await self._api.workers()
         held = listing.keys() | adding
         self._note(listing)
         self._names = {url: wanted.names.get(url) or self._names.get(url, set()) for url in held}
         unwanted = held - wanted.workers.keys()
         self._tell(wanted, unwanted - self._ours - adding)
-        if self._driven.has_been_live:
+        if self._driven.is_trusted:
             nameless = [EVERY_WORKER for url in unwanted & (self._ours | adding) if not self._names[url]]
             using = [name for url in unwanted for name in self._names[url]]
             self._driven.confirm(roll_call, using + nameless, after=self._timing.settle)
@@ -122,7 +118,7 @@ class _Pusher:
                 partial(self._remove, url, listing[url]) for url in self._due("DELETE", self._spare(wanted, listing))
             )
         self._ledger.set(self._ledger.urls & held)
-        if self._driven.has_been_live or not listing:
+        if self._driven.is_trusted or not listing:
             await self._add_missing(wanted, listing, held)
 
     def _note(self, listing: Listing) -> None:
@@ -143,11 +139,13 @@ class _Pusher:
         self._refusals = {
             url: text for url, text in self._refusals.items() if url in wanted.workers and url not in self._ours
         }
+        long_ago = time.monotonic() - self._timing.call_timeout
+        slow = {url: UNANSWERED for url, since in self._adding.items() if since < long_ago}
         self._notices.left_out(wanted.left_out)
         self._notices.tell(
             "workers",
             *wanted.caveats,
-            *(f"the router has not taken {url}: {text}" for url, text in self._refusals.items()),
+            *(f"the router has not taken {url}: {text}" for url, text in (slow | self._refusals).items()),
             *(
                 f"the router has {url} from elsewhere, so it stays there, and its drain waits until it is removed"
                 for url in foreign
@@ -196,7 +194,7 @@ class _Pusher:
             self._start_adding(wanted.workers[url])
 
     def _start_adding(self, worker: Addition) -> None:
-        self._adding.add(worker.url)
+        self._adding[worker.url] = time.monotonic()
         self._tasks.start_soon(self._add, worker)
 
     async def _add(self, worker: Addition) -> None:
@@ -208,6 +206,6 @@ class _Pusher:
             self._refusals[worker.url] = str(error)
             await anyio.sleep(self._timing.settle)  # It may have landed just as we hung up.
             self._not_before["POST", worker.url] = time.monotonic() + self._timing.reload_pause
-        self._adding.remove(worker.url)
+        del self._adding[worker.url]
         self._pause = _FIRST_PAUSE
         self._driven.changes.set(None)

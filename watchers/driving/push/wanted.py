@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...fleet.entries import Worker, as_worker, group_name_of
+from ...fleet.entries import Worker, as_worker, group_name_of, names_of
 from ...fleet.snapshot import Snapshot
-from ...outputs.http_workers import http_workers
+from ...outputs.http_workers import by_name, http_workers
 from ...outputs.options import Options
 from .api import Addition
 
@@ -24,7 +24,7 @@ class Wanted(NamedTuple):
 
 def wanted_by(snapshot: Snapshot, options: Options) -> Wanted:
     """Raises if it can't tell which model the router is for."""
-    callable = [worker for worker, _ in http_workers(snapshot, options.left_out)]
+    callable = [worker for worker, _ in http_workers(by_name(snapshot), options.left_out)]
     options.left_out.update((each.name, "the router has no encode role") for each in callable if each.role == "encode")
     due = options.model.due(snapshot, (each for each in callable if each.role != "encode"), options.left_out)
     workers = [snapshot.workers[name] for name in due]
@@ -33,7 +33,7 @@ def wanted_by(snapshot: Snapshot, options: Options) -> Wanted:
         url = verdict.url.rstrip("/")
         names.setdefault(url, set()).update(filter(None, (verdict.name, group_name_of(verdict))))
         if worker := as_worker(verdict):
-            models.setdefault(url, set()).update((worker.model,), worker.aliases, worker.adapters)
+            models.setdefault(url, set()).update(names_of(worker))
     additions = (_addition(each, options.model.name or each.model) for each in workers)
     return Wanted({each.url: each for each in additions}, names, models, options.left_out, list(_caveats(workers, due)))
 
@@ -42,7 +42,7 @@ def _caveats(workers: list[Worker], due: dict[str, float]) -> Iterator[str]:
     roles = len({each.role for each in workers})
     if len({(each.role, round(due[each.name], 9)) for each in workers}) > roles:
         yield "this router can't follow weights or splits, and treats all its workers alike"
-    if len({(each.role, frozenset((each.model, *each.aliases, *each.adapters))) for each in workers}) > roles:
+    if len({(each.role, frozenset(names_of(each))) for each in workers}) > roles:
         yield "only some workers have an alias or an adapter, and the router may send its requests to the others"
 
 
