@@ -249,7 +249,7 @@ def names_of(verdict: Verdict | None) -> set[str]:
     """What a request can call its model, by its card or else by its last words."""
     if verdict and (worker := as_worker(verdict)):
         return {worker.model, *worker.aliases, *worker.adapters}
-    return {duty[1]} if verdict and (duty := duty_of(verdict)) else set()
+    return {last[1]} if verdict and (last := duty_of(verdict)) else set()
 
 
 def namespace_of(name: str) -> str:
