@@ -25,3 +25,4 @@ for suite in chosen:
     report.heading(module.__doc__.splitlines()[0])
     anyio.run(module.run)
 print(f"\nGoals missed: {len(report.missed)}", *report.missed, sep="\n  ")
+raise SystemExit(bool(report.missed))

@@ -18,7 +18,7 @@ from tests.rig.processes import Process, children, cpu_seconds, resident_mib, ro
 from tests.rig.waiting import live_with
 
 from .fleets import stocked
-from .report import at_most, show
+from .report import at_most, show, within
 
 IDLE_SECONDS = 30
 
@@ -59,5 +59,12 @@ async def run():
                 show("Idle writes to etcd", cluster.revision() - revision, "", at_most(0))
     install_all(["vllm-0.36.0"])
     vllm = json.loads(subprocess.check_output(isolated(sys.executable, "-m", "bench.subjects.idle_vllm")))
-    show("An idle vLLM 0.36 under probes", vllm["probed"], "% of a core", at_most(2), no_sidecar=vllm["alone"])
+    show(
+        "An idle vLLM 0.36 under probes",
+        vllm["probed"],
+        "% of a core",
+        at_most(2),
+        within("no sidecar", 2),
+        no_sidecar=vllm["alone"],
+    )
     show("The lines that it logs for them", vllm["lines"], "a minute")

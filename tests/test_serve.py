@@ -1,7 +1,7 @@
 """The gRPC service and the HTTP side, through a client with default settings."""
 
 import ssl
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
 import aiohttp
 import anyio
@@ -11,15 +11,17 @@ from google.protobuf import message_factory
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from rollbook.discovery import AccessDenied, InvalidInput
+from rollbook.discovery._support.tasks import background
 from rollbook.watchers import connect_relay, watch
 from rollbook.watchers.outputs.routes import route_prefix
 from rollbook.watchers.serve import Access
 from rollbook.watchers.serve import encoder as encoding
+from rollbook.watchers.serve.feed import Feed
 from rollbook.watchers.wire import SERVICE
 from rollbook.watchers.wire import discovery_pb2 as pb
 from tests.rig.certificates import Authority
 from tests.rig.processes import finish, rollbook, run
-from tests.rig.records import card, gone, instance, name, record, registered, worker, workers, write
+from tests.rig.records import Offline, card, gone, instance, name, record, registered, worker, workers, write
 from tests.rig.serving import served
 from tests.rig.waiting import eventually, live_with, until
 from tests.rig.wire import Wire
@@ -307,3 +309,19 @@ async def test_a_client_may_ping_an_idle_stream_as_often_as_it_likes(cluster, et
         await anyio.sleep(1)  # gRPC's default hangs up at the third ping.
         await write(etcd, worker(1))
         assert (await updates.read()).workers
+
+
+async def test_a_lone_change_goes_out_at_once_and_a_burst_to_many_subscribers_together():
+    offline = Offline()
+    feed = Feed(offline.view, heartbeat=600)
+    async with background() as tasks:
+        tasks.start_soon(feed.run)
+        await anyio.wait_all_tasks_blocked()
+        with ExitStack() as subscribers:
+            for _ in range(100):
+                subscribers.enter_context(feed.subscribed())
+            for number in range(50):
+                offline.write(worker(number))
+                assert feed.pulse._version == 1
+            await feed.pulse.reader().next()
+            assert feed.pulse._version == 2

@@ -168,6 +168,7 @@ class Cluster:
         flags = [f"--endpoints={self.endpoints}", f"--listen-addr={address}", f"--data-dir={self.home / 'proxy'}"]
         with start_etcd(self.binary, ["grpc-proxy", "start", *flags], self.home / "proxy.log") as process:
             try:
+                self.proxy_pid = process.pid
                 yield address
             finally:
                 process.kill()

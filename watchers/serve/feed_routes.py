@@ -14,7 +14,8 @@ from ..fleet.selector import Selector
 from ..fleet.snapshot import Snapshot
 from ..outputs.feeds import HTTP_FEEDS, Format
 from ..outputs.options import Options
-from .hub import Feed, Hub
+from .feed import Feed
+from .hub import Hub
 
 
 def feed_routes(hub: Hub) -> dict[str, Callable[[web.Request], Awaitable[web.Response]]]:

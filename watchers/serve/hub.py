@@ -27,27 +27,8 @@ from ..sources.mirror import Mirror
 from ..sources.narrowed import narrowed
 from ..sources.publisher import Publisher
 from .clients import Clients
-from .encoder import Encoder
+from .feed import Feed
 from .pollers import Pollers
-
-
-class Feed:
-    """A view, with what its subscribers share."""
-
-    def __init__(self, view: Publisher, heartbeat: float) -> None:
-        self.view = view
-        self.encoder = Encoder(view)
-        self.pulse: Latest[object] = Latest(None)
-        """Set on each snapshot, roll call and heartbeat."""
-        self._heartbeat = heartbeat
-
-    async def run(self) -> None:
-        calls = self.view.upstream.roll_call.reader()
-        with self.view.listening(self.pulse.set):
-            while True:
-                with anyio.move_on_after(self._heartbeat):
-                    await calls.next()
-                self.pulse.set(None)
 
 
 class Hub:

@@ -50,7 +50,7 @@ class ReadCalls:
                 await pulses.next()
             calls, loop = view.upstream.roll_call, asyncio.get_running_loop()
             sent, called = view.current, calls.value
-            with self._subscribed(context, view, called) as applied:
+            with feed.subscribed(), self._subscribed(context, view, called) as applied:
                 for part in encoder.snapshot():
                     await context.write(part)
                 while True:

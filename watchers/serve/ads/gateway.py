@@ -15,7 +15,8 @@ from rollbook.discovery._support.telemetry import log
 from ...outputs.xds.endpoints import Audience
 from ...outputs.xds.table import Table
 from ...sources.listing import PER_TURN
-from ..hub import Feed, Hub
+from ..feed import Feed
+from ..hub import Hub
 from .hosts import Hosts
 
 
