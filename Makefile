@@ -16,11 +16,8 @@ faults: install
 interop: install
 	$(BIN)/pytest -q -n 3 -m interop
 
-# Each engine once, which is what fits into CI on two cores.
-EACH_ONCE := vllm-0.33.0-full or vllm-0.36.0-defaults or sglang-0.5.23-defaults or sglang-1.0.1-full or llama-server or ollama
-
 engines: install
-	$(BIN)/python -m tests.engines -q -n 2 --dist loadgroup -k '$(EACH_ONCE)'
+	$(BIN)/python -m tests.engines -q -n 2 --dist loadgroup -k 'test_contract or test_ollama'
 
 engines-all: install
 	$(BIN)/python -m tests.engines -q -n 2 --dist loadgroup
