@@ -205,12 +205,23 @@ async def test_a_real_api_server_takes_the_chart_at_the_restricted_level(cluster
         ("env.A=b", "set etcd.endpoints"),
         ("serve.replica=3", "replica"),
         ("engine.port=99999", "port"),
+        ("env.ETCD_AUTH_PASSWORD=hunter2", "ETCD_AUTH_PASSWORD"),
+        ("engine.sidecar.args[0].taint=a", "args"),
         ("serve.secrets.ROLLBOOK_TOKEN=hunter2", "ROLLBOOK_TOKEN"),
         ("serve.secrets.ETCD_PASSWORD.name=a,serve.secrets.ETCD_PASSWORD.key=b", "ETCD_PASSWORD"),
     ],
 )
 async def test_the_chart_names_a_mistake_in_its_values(values, message):
     assert message in (await finish(Process(conda("helm"), "template", CHART, "--set", values), status=1)).err
+
+
+async def test_the_chart_keeps_large_numbers_whole(tmp_path):
+    engine = {"enabled": True, "command": ["vllm", 1048576], "sidecar": {"args": [2097152]}}
+    (path := tmp_path / "v.json").write_text(
+        json.dumps({"etcd": {"endpoints": ["e"]}, "env": {"A": 10**7}, "engine": engine})
+    )
+    rendered = (await finish(Process(conda("helm"), "template", CHART, "-f", path))).out
+    assert all(f'"{each}"' in rendered for each in (1048576, 2097152, 10**7))
 
 
 @isolated

@@ -7,6 +7,7 @@ etcd:
   endpoints: []
 
 # Further variables for every rollbook container, such as ROLLBOOK_KEY_PREFIX or OTEL_EXPORTER_OTLP_ENDPOINT.
+# Tokens, passwords and keys go under `secrets`, and are refused here.
 env: {}
 
 serve:
@@ -31,7 +32,8 @@ engine:
   enabled: false
   replicas: 2
   image: vllm/vllm-openai:v0.36.0
-  command: [vllm, serve, Qwen/Qwen3-8B, --host, 0.0.0.0, --port, "8000"]
+  command: [vllm, serve, Qwen/Qwen3-8B, --host, 0.0.0.0, --port, $(ENGINE_PORT)]
+  # The command gets it as $(ENGINE_PORT).
   port: 8000
   # As in a container's spec.
   env: []

@@ -10,6 +10,11 @@ app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
+{{/* Any one value, quoted. Helm reads a file's numbers as floats, and would write 1048576 as 1.048576e+06. */}}
+{{- define "rollbook.text" -}}
+{{ kindIs "string" . | ternary . (toJson .) | quote }}
+{{- end }}
+
 {{- define "rollbook.metadata" -}}
 name: {{ include "rollbook.name" . }}
 namespace: {{ (first .).Release.Namespace | quote }}
@@ -64,7 +69,7 @@ env:
   - { name: {{ $variable }}_FILE, value: /run/rollbook/secrets/{{ $variable }} }
   {{- end }}
   {{- range $variable, $value := $top.env }}
-  - { name: {{ quote $variable }}, value: {{ quote $value }} }
+  - { name: {{ quote $variable }}, value: {{ include "rollbook.text" $value }} }
   {{- end }}
 {{- end }}
 

@@ -19,13 +19,17 @@ spec:
         - name: engine
           restartPolicy: Always
           image: {{ quote $engine.image }}
-          command: {{ toStrings $engine.command | toJson }}
+          command:
+            {{- range $engine.command }}
+            - {{ include "rollbook.text" . }}
+            {{- end }}
           resources: {{ toJson $engine.resources }}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
           env:
             - { name: HOME, value: /home/engine }
+            - { name: ENGINE_PORT, value: "{{ $engine.port }}" }
             {{- range $engine.env }}
             - {{ toJson . }}
             {{- end }}
@@ -40,9 +44,9 @@ spec:
             - register
             - --url=http://0.0.0.0:{{ $engine.port }}
             - --health=0.0.0.0:7382
-            - --drain-timeout={{ $engine.sidecar.drainTimeout }}
+            - --drain-timeout={{ int $engine.sidecar.drainTimeout }}
             {{- range $engine.sidecar.args }}
-            - {{ quote . }}
+            - {{ include "rollbook.text" . }}
             {{- end }}
           ports: [{ name: health, containerPort: 7382 }]
           livenessProbe:
