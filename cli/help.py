@@ -18,6 +18,13 @@ def tidy(command: Any) -> None:
         tidy(each)
 
 
+def take_shell(program: Any, shell: str | None) -> None:
+    """typer's options for completion guess the shell, and would ignore one that is named after them."""
+    for each in program.params:
+        if shell and each.name.endswith("_completion"):
+            each.callback = lambda context, option, asked, call=each.callback: call(context, option, asked and shell)
+
+
 def group(program: Any, sections: Mapping[str, Mapping[str, str]]) -> None:
     """List the program's commands under headings. Each section has their summaries by name."""
 

@@ -1,13 +1,15 @@
 """Fitting text and tables into a width. Nothing is cut short, and no name is broken, so that it can be copied."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 
 GAP = "  "
 EMPTY = "-"
-# One long cell pushes only its own row.
+# One long cell pushes or folds only its own row.
 _WIDEST_COLUMN = 70
+_ROOM_FOR_A_STATE = 24
 _NARROWEST_TEXT = 36
 
 Painter = Callable[[str, bool], str]
@@ -41,8 +43,11 @@ def table(titles: Sequence[str], rows: Sequence[Sequence[str]], width: int | Non
         titles, rows = [titles[each] for each in used], [[row[each] for each in used] for row in rows]
     lines = [titles, *rows] if titles else rows
     widths = _widths(lines)
-    kept = _columns_that_fit(widths, width)
+    longest = math.inf if width is None or _total(widths) <= width else max(width - _ROOM_FOR_A_STATE, width // 2)
+    widths = _widths([[*(cell * (width_of(cell) <= longest) for cell in line[:-1]), line[-1]] for line in lines])
+    columns = _columns_that_fit(widths, width)
     for number, line in enumerate(lines):
+        kept = next((max(1, at) for at in range(min(columns, len(line) - 1)) if width_of(line[at]) > longest), columns)
         is_title = bool(titles) and not number
         *cells, last = (cell or EMPTY for cell in line[:kept])
         padded = (

@@ -1,5 +1,6 @@
 """The list of commands. Only the one that is run is imported, so that `--help` is quick."""
 
+import errno
 import os
 import signal
 import sys
@@ -101,4 +102,11 @@ def main() -> None:
     program = typer.main.get_command(app)
     help.tidy(program)
     help.group(program, SECTIONS)
-    program(prog_name="rollbook")
+    help.take_shell(program, chosen)
+    try:
+        program(prog_name="rollbook")
+    except OSError as error:  # The help's own output. A command tells of its own.
+        if error.errno != errno.ENOSPC:
+            raise
+        print(f"rollbook: the output can't be written: {error.strerror}", file=sys.stderr, flush=True)
+        os._exit(1)

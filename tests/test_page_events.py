@@ -10,7 +10,7 @@ from rollbook.watchers import Selector
 from rollbook.watchers.fleet.selector import CONDITIONS
 from rollbook.watchers.monitoring.history import History
 from rollbook.watchers.serve.page.filtering import Filter, filter_text
-from tests.rig.records import worker, write
+from tests.rig.records import lifecycle, manifest, worker, write
 from tests.rig.serving import served
 from tests.rig.waiting import eventually
 
@@ -30,6 +30,21 @@ async def test_many_pages_share_the_work_of_one(cluster, etcd, monkeypatch):
         for query in ("q=a", "role=decode", "worker=none", "rows.workers=x&rows.models=" + "9" * 5000, "q=%ff%00"):
             assert await shows(2, query)
     assert len(judged) == 2
+
+
+async def test_the_problems_have_a_crash_with_no_model_and_not_a_model_that_may_be_down(cluster, etcd):
+    await write(
+        etcd, manifest("retired", "other", min_ready=0) | lifecycle(1, state="gone", last_words={"exit_status": 2})
+    )
+    async with served(cluster.endpoints) as serving, aiohttp.ClientSession() as session:
+
+        async def view():
+            async with session.get(f"http://{serving.http}/page/view?q=down") as response:
+                return response.ok and await response.json()
+
+        shown = await eventually(view)
+    (problem,) = shown["sections"]["problems"]["rows"]
+    assert "exit status 2" in problem["causes"][0]["reason"] and (shown["down"], shown["idle"]) == (0, 1)
 
 
 @given(st.text(min_size=1))

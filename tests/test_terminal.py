@@ -38,6 +38,18 @@ def test_a_table_fits_and_loses_no_word(rows):
     assert {word for row in rows for cell in row for word in cell.split()} <= set(re.split("[ ;\n]", "\n".join(lines)))
 
 
+def test_one_long_name_folds_only_its_own_row():
+    rows = [("a" * 75, "down", "b"), ("llama", "c" * 60, "d"), ("qwen", "ready", "e")]
+    lines = list(layout.table(("MODEL", "STATE", "NOTES"), rows, 80, lambda cell, _: cell))
+    assert lines[0] == "MODEL  STATE  NOTES" and lines[-1] == "qwen   ready  e" and "  state: down; notes: b" in lines
+
+
+@slow
+async def test_completion_is_for_the_shell_that_is_named():
+    assert (await run("--show-completion", "zsh")).out.startswith("#compdef")
+    assert "not supported" in (await run("--show-completion", "tcsh", status=1)).err
+
+
 @pytest.mark.parametrize(
     "stored, given",
     [
@@ -103,7 +115,8 @@ def in_shell(cluster, script, *arguments):
 @slow
 async def test_a_closed_or_full_output(cluster):
     assert "0 routable" in (await finish(in_shell(cluster, "rollbook watch | head -1"))).out
-    assert "No space left" in (await finish(in_shell(cluster, "rollbook ls >/dev/full"), status=1)).err
+    for script in ("rollbook ls >/dev/full", "rollbook --help >/dev/full"):
+        assert (await finish(in_shell(cluster, script), status=1)).err.startswith("rollbook: the output can't be")
     await finish(in_shell(cluster, 'rollbook "$@" -- sh -c "echo a; exit 7" >&- 2>&- <&-', *BLIND), status=7)
 
 

@@ -14,7 +14,7 @@ from ...fleet.selector import ANY, CONDITIONS, Selector
 MOST_TERMS = 32
 
 _TERM = re.compile(r'(?i:not\s+(?:ready|routable))(?!\S)|(?:\\["\\]|"(?:\\["\\]|[^"])*"?|\S)+')
-_READINESS = {"ready": True, "routable": True, "not ready": False, "not routable": False}
+_READINESS = {"ready": True, "routable": True, "not ready": False, "not routable": False, "down": False}
 _STATES = "ready", *get_args(ExclusionState)
 
 

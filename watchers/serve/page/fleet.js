@@ -28,12 +28,13 @@ export function drawFleet(view, isLive) {
 }
 
 /** It speaks of the whole fleet, whatever the filter. */
-export function headline({ down, below_minimum: below, sections: { models, problems } }) {
+export function headline({ down, idle, below_minimum: below, sections: { models, problems } }) {
   const some = (count) => `${number(count)} of ${counted(models.total, "model")} ${count === 1 ? "is" : "are"}`;
   if (down) return { tone: "bad", title: `${some(down)} down` };
   if (below) return { tone: "warn", title: `${some(below)} below minimum` };
   if (!models.total) return { tone: "plain", title: "No model is registered" };
-  const title = models.total === 1 ? "The one model is ready" : `All ${number(models.total)} models are ready`;
+  const all = models.total === 1 ? "The one model is ready" : `All ${number(models.total)} models are ready`;
+  const title = idle ? `${some(models.total - idle)} ready, and ${number(idle)} idle` : all;
   return { tone: problems.total ? "warn" : "good", title };
 }
 

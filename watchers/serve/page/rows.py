@@ -40,7 +40,8 @@ def worker_details(snapshot: Snapshot, verdict: Verdict, since: float | None) ->
 
 
 def model_row(model: ModelReport) -> Document:
-    state = "down" if not model.ready else "below minimum" if model.below_minimum else "ready"
+    well, unwell = ("ready", "below minimum") if model.ready else ("idle", "down")
+    state = well if model.is_well else unwell
     shown = {name: getattr(model, name) for name in ("roles", "capacity", "differing")}
     return _named(model.namespace, model.name) | shown | {"state": state}
 

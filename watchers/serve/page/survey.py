@@ -61,8 +61,8 @@ class Survey:
         return time.monotonic() - self._made_at < (_LONGEST_USE if is_current else self._rest)
 
 
-def _gravity_of_model(model: ModelReport) -> tuple[bool, bool, float]:
-    return model.ready, not model.below_minimum, 0 if model.ready else -(model.since or 0)
+def _gravity_of_model(model: ModelReport) -> tuple[bool, bool, bool, float]:
+    return model.is_well, model.ready, not model.below_minimum, 0 if model.ready else -(model.since or 0)
 
 
 def _item(verdict: Verdict, known: Item | None) -> Item:

@@ -56,7 +56,8 @@ def view_document(known: Known, asked: Asked) -> Document:
     return {
         "revision": known.survey.snapshot.revision,
         "filter": {"text": asked.filter_text, "terms": removals, "error": error},
-        "down": sum(not each.ready for each in models),
+        "down": sum(not (each.ready or each.is_well) for each in models),
+        "idle": sum(each.is_well and not each.ready for each in models),
         "below_minimum": sum(each.ready and bool(each.below_minimum) for each in models),
         "sections": _Sections(known, wanted, asked.limits).all(),
         "worker": _worker(known, asked.worker) if asked.worker else None,
@@ -136,13 +137,13 @@ class _Sections:
         for verdict, model, _ in self._survey.excluded:
             if isinstance(verdict, Exclusion) and verdict.state != "headless":
                 out.setdefault(model, []).append(verdict)
-        troubled = [each for each in self._models if each.below_minimum or not each.ready]
+        troubled = [each for each in self._models if not each.is_well]
         found = [rows.model_problem(each, out.get((each.namespace, each.name), ())) for each in troubled]
         crashes = unplaced_crashes(self._survey.snapshot, self._survey.models)
         shown = {each.verdict.name for each in self._excluded}
         found += (rows.crash_problem(each) for each in crashes if each.worker in shown)
         found += filter(None, (rows.frontend_problem(each, self._now) for each in self._frontends))
-        total = len(crashes) + sum(bool(each.below_minimum or not each.ready) for each in self._survey.models)
+        total = len(crashes) + sum(not each.is_well for each in self._survey.models)
         total += sum(bool(rows.frontend_problem(each, self._now)) for each in self._listed)
         return self._cut("problems", found, total, dict)
 
