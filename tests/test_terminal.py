@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollbook.cli import layout
+from rollbook.cli.commands.events import _moment
 from rollbook.cli.main import COMMANDS
 from rollbook.discovery import UnknownWorker
 from rollbook.watchers import watch
@@ -36,6 +38,11 @@ def test_a_table_fits_and_loses_no_word(rows):
     lines = list(layout.table(("NAME", "URL", "REASON"), rows, 80, lambda cell, _: cell))
     assert max(map(layout.width_of, lines)) <= 80
     assert {word for row in rows for cell in row for word in cell.split()} <= set(re.split("[ ;\n]", "\n".join(lines)))
+
+
+def test_a_time_of_day_is_the_latest_or_the_first_after_the_start():
+    assert 0 <= time.time() - _moment("--since", "3:00") <= 25 * 3600
+    assert _moment("--until", "00:10", _moment("--since", "2026-06-01 23:50")) == _moment("", "2026-06-02 00:10")
 
 
 def test_one_long_name_folds_only_its_own_row():

@@ -1,7 +1,8 @@
 """`events`."""
 
+import re
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated
 
 from typer import Option
@@ -29,7 +30,7 @@ async def events(
     scope: ScopeArgument = "",
     worker: Annotated[Text, Option("--worker", metavar="WORKER", help="Only those of this name, id or URL.")] = None,
     model: Annotated[Text, Option(metavar="NAME", help="Only those of this model and its workers.")] = None,
-    since: Annotated[Text, Option(metavar="TIME", help="An age such as 90s or 2h, or a date and time.")] = None,
+    since: Annotated[Text, Option(metavar="TIME", help="An age (2h), a time (03:00), or a date and time.")] = None,
     until: Annotated[Text, Option(metavar="TIME", help="Likewise.")] = None,
     last: Annotated[
         int | None,
@@ -48,11 +49,12 @@ async def events(
 
     \b
       rollbook events --model llama --since 2h
-      rollbook events --since '2027-01-02 03:00' --until '2027-01-02 03:30'
+      rollbook events --since '2027-01-02 03:00' --until 03:30
     """
     if "" in (worker, model):
         raise InvalidInput("--worker or --model is empty; give one, or leave it out")
-    start, end = _moment("--since", since), _moment("--until", until)
+    start = _moment("--since", since)
+    end = _moment("--until", until, start)
     if 0 < end < start:
         raise InvalidInput("--until is before --since")
     most = last or (0 if since or json else _FOR_PEOPLE)
@@ -72,10 +74,15 @@ async def events(
         warn(f"these are the newest {most}; for more, give --last or --since")
 
 
-def _moment(flag: str, text: str | None) -> float:
-    """A date with no zone is in local time."""
+def _moment(flag: str, text: str | None, after: float = 0) -> float:
+    """A date with no zone is in local time. A time of day is the first that follows `after`, or else the latest."""
     if text is None:
         return 0
+    if clock := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?", text.strip()):
+        hour, minute, second = map(int, clock.groups("0"))
+        start = datetime.fromtimestamp(after) if after else datetime.now() - timedelta(days=1)
+        moment = start.replace(hour=hour, minute=minute, second=second, microsecond=0)
+        return (moment + timedelta(days=moment < start)).timestamp()
     try:
         return max(1, time.time() - (seconds_of(flag, text.strip()) or 0))
     except InvalidInput:
@@ -83,7 +90,7 @@ def _moment(flag: str, text: str | None) -> float:
             return max(1, datetime.fromisoformat(text.strip()).timestamp())
         except (ValueError, OverflowError, OSError):
             raise InvalidInput(
-                f"{flag} is {text!r}; give an age such as 15m, or a time such as 2027-01-02T03:00"
+                f"{flag} is {text!r}; give an age such as 15m, or a time such as 03:00 or 2027-01-02T03:00"
             ) from None
 
 

@@ -156,7 +156,8 @@ class Relay:
 def _interpret(address: str, error: grpc.aio.AioRpcError) -> RollbookError:
     details = error.details() or ""
     if error.code() in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
-        return AccessDenied(f"the relay at {address} refused: {details}; check ROLLBOOK_TOKEN")
+        token = "ROLLBOOK_TOKEN" if error.code() is grpc.StatusCode.UNAUTHENTICATED else "ROLLBOOK_CONTROL_TOKEN"
+        return AccessDenied(f"the relay at {address} refused: {details}; check {token}")
     if error.code() is grpc.StatusCode.INVALID_ARGUMENT:
         return InvalidInput(details)
     if error.code() is grpc.StatusCode.UNIMPLEMENTED:
