@@ -13,8 +13,8 @@ from rollbook.discovery._support.http import serving_http
 from rollbook.discovery._support.resolving import Server
 from rollbook.discovery._support.tasks import background
 from rollbook.watchers import connect_relay, frontends, uncordon, watch
-from rollbook.watchers.driving import host_names
 from rollbook.watchers.driving.file import Output, keep_file
+from rollbook.watchers.outputs import hosts
 from rollbook.watchers.outputs.feeds import FEEDS, Format
 from rollbook.watchers.outputs.options import STAMP, Options
 from rollbook.watchers.testing import MemoryFleet
@@ -144,7 +144,7 @@ async def test_a_host_name_is_looked_up_again_when_its_worker_restarts(kept, mon
             raise Unreachable(name)
         return [Server(name, "[::1]:1"), Server(name, f"{address}:1")]
 
-    monkeypatch.setattr(host_names, "resolve", resolve)
+    monkeypatch.setattr(hosts, "resolve", resolve)
     fleet, address = MemoryFleet(), "127.0.0.7"
     name, lost = fleet.add("llama", url="http://pod:8000"), fleet.add("llama", url="http://lost:8000")
     async with kept.keeping(fleet, FEEDS["nginx"]):
@@ -156,6 +156,22 @@ async def test_a_host_name_is_looked_up_again_when_its_worker_restarts(kept, mon
         fleet.remove(name)
         fleet.remove(lost)
         await eventually(lambda: "/models/llama/v1/ { return 503; }" in kept.text("loaded"))
+
+
+async def test_a_start_during_an_outage_of_dns_empties_no_file(kept, monkeypatch):
+    async def resolve(name, timeout):
+        if is_down:
+            raise Unreachable(name)
+        return [Server(name, "127.0.0.7:1")]
+
+    monkeypatch.setattr(hosts, "resolve", resolve)
+    fleet, is_down = MemoryFleet(), True
+    fleet.add("llama", url="http://pod:8000")
+    kept.path.write_text("older")
+    async with kept.keeping(fleet, FEEDS["nginx"]):
+        assert kept.text("file") == "older" and "host name resolves" in kept.warnings[-1]
+        is_down = False
+        await eventually(lambda: "server 127.0.0.7:8000 " in kept.text("loaded"))
 
 
 @pytest.mark.parametrize("fault", ["fails", "ignores"])

@@ -21,11 +21,11 @@ import yaml
 from rollbook.watchers import watch
 from tests.rig.certificates import Authority
 from tests.rig.isolation import on_loopback_only
-from tests.rig.kubernetes import TOOLS, as_process, kubernetes, passes, status_of
+from tests.rig.kubernetes import TOOLS, as_process, kubernetes, passes
 from tests.rig.llama import Llama, chat
 from tests.rig.processes import Process, finish, run
 from tests.rig.programs import BIN, ROOT, conda, copy_source
-from tests.rig.waiting import becomes, eventually
+from tests.rig.waiting import becomes, eventually, status_of
 from tests.test_docs import blocks
 
 pytestmark = pytest.mark.interop

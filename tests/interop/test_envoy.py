@@ -32,7 +32,7 @@ from tests.rig.programs import BIN, ROOT, conda, envoy
 from tests.rig.records import CARD, ENDPOINT, card, manifest, write
 from tests.rig.rollouts import losing_nothing, restart_all
 from tests.rig.serving import served
-from tests.rig.waiting import eventually, live_with
+from tests.rig.waiting import eventually, live_with, status_of
 from tests.rig.xds import echo, running_envoy
 
 pytestmark = [pytest.mark.interop, pytest.mark.timeout(300)]
@@ -115,6 +115,13 @@ async def test_envoy_is_an_openai_gateway(cluster, etcd, tmp_path, caplog):
 
         for kind in "application/json; charset=utf-8", "application/x-www-form-urlencoded":
             assert await gateway.ask("", json=None, data=b'{"model": "sql"}', headers={"Content-Type": kind}) == "a"
+        for odd in b'"\\ud83d"', b"18446744073709551615", b"-Infinity":
+            assert await gateway.ask("", json=None, data=b'{"x": %s, "model": "sql"}' % odd) == "a"
+            both = b'{"x": {"model": "chat", "y": %s}, "model": "sql"}' % odd
+            assert await gateway.ask("", json=None, data=both) == (400, "model_required")
+        assert [await status_of(f"http://{gateway.address}/v1/models/{each}") for each in ("sql", "x")] == [200, 404]
+        unquoted = b"--b\r\nContent-Disposition: form-data; name=model\r\n\r\nsql\r\n--b--\r\n"
+        assert await gateway.ask("", json=None, data=unquoted, headers={"Content-Type": "multipart/form-data"}) == "a"
         form = aiohttp.FormData({"file": io.BytesIO(bytes(range(256)) * 9000), "model": "sql"})
         assert await gateway.ask("", json=None, data=form) == "a"
         for mebibytes, outcome in (20, {"a", "b"}), (65, {(413, "request_too_large")}):

@@ -29,10 +29,10 @@ from tests.rig.processes import rollbook, run
 from tests.rig.programs import ROOT, conda
 from tests.rig.records import CARD, ENDPOINT, manifest, write
 from tests.rig.rollouts import losing_nothing, restart_all
-from tests.rig.routers import Proxy, Router, fetch_all, status_of
+from tests.rig.routers import Proxy, Router, fetch_all
 from tests.rig.serving import served
 from tests.rig.standins import SGLang, StandIn
-from tests.rig.waiting import eventually, live_with
+from tests.rig.waiting import eventually, live_with, status_of
 
 pytestmark = [pytest.mark.interop, pytest.mark.timeout(600)]
 isolated = on_loopback_only(fetch_all, *(partial(conda, each) for each in ("etcd", "llama-server", "traefik")))

@@ -2,16 +2,14 @@
 
 import json
 import ssl
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
-
-import aiohttp
 
 from .certificates import Authority
 from .ports import free_port
 from .processes import Process, finish
 from .programs import conda
-from .waiting import eventually
+from .waiting import eventually, status_of
 
 TOOLS = "kube-apiserver", "kubectl", "helm"
 
@@ -69,12 +67,6 @@ async def kubernetes(endpoints, folder):
         cluster = Kubernetes(folder)
         await cluster.shell("kubectl create serviceaccount default")  # No controller is there to make it.
         yield cluster
-
-
-async def status_of(url, **options):
-    with suppress(aiohttp.ClientConnectionError):
-        async with aiohttp.ClientSession() as session, session.get(url, **options) as response:
-            return response.status
 
 
 def as_process(pod, container, entrypoint, secrets, root):

@@ -1,7 +1,6 @@
 """Real nginx, HAProxy, sglang-router and vllm-router. The last two dial out, so run them with only loopback."""
 
 import shutil
-from contextlib import suppress
 
 import aiohttp
 
@@ -10,7 +9,7 @@ from rollbook.discovery._support.secrets import bearer
 from .ports import free_port
 from .processes import Process
 from .programs import CACHE, _unpacked_from_debian, alone, python_with
-from .waiting import eventually
+from .waiting import eventually, status_of
 
 ROUTER_VERSIONS = {"sglang": "0.3.2", "vllm": "0.1.17"}
 _PROXY_PACKAGES = "nginx", "haproxy", "liblua5.3-0", "libopentracing-c-wrapper0", "libopentracing1"
@@ -36,14 +35,6 @@ def fetch_all():
 
 def router_python(kind):
     return python_with(f"{kind}-router-{ROUTER_VERSIONS[kind]}", f"{kind}-router=={ROUTER_VERSIONS[kind]}")
-
-
-async def status_of(url, method="GET", **options):
-    with suppress(aiohttp.ClientError):
-        async with aiohttp.request(method, url, **options) as response:
-            await response.read()
-            return response.status
-    return None
 
 
 class Proxy:

@@ -1,7 +1,9 @@
 """Waiting on conditions that nothing announces."""
 
 import inspect
+from contextlib import suppress
 
+import aiohttp
 import anyio
 
 from rollbook.watchers.fleet.entries import state_of
@@ -41,3 +43,12 @@ async def becomes(fleet, state, condition=lambda _: True):
     """The only worker, once it is in this state."""
     snapshot = await until(fleet, lambda s: any(state_of(each) == state and condition(each) for each in s.verdicts()))
     return next(snapshot.verdicts())
+
+
+async def status_of(url, method="GET", **options):
+    """None while nothing answers."""
+    with suppress(aiohttp.ClientError):
+        async with aiohttp.ClientSession() as session, session.request(method, url, **options) as response:
+            await response.read()
+            return response.status
+    return None

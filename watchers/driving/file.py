@@ -18,6 +18,7 @@ from rollbook.discovery.errors import InvalidInput, RollbookError, Unreachable
 from ..fleet.departed import Departed
 from ..fleet.snapshot import Snapshot
 from ..outputs.feeds import Format, Rendering
+from ..outputs.hosts import Hosts
 from ..outputs.options import Options
 from ..watching import Watch
 from .driven import Driven, driving
@@ -50,7 +51,8 @@ async def keep_file(
     """Until it is cancelled. `show` gets each snapshot after the file. Only a first file that can't be made raises."""
     name = f"file {output.path}"
     async with driving(fleet, name, timing, output.format.is_routed_by) as driven, background() as tasks:
-        keeper = _Keeper(driven, output, Notices(warn), timing)
+        hosts = Hosts(tasks, timing, {}, lambda: driven.changes.set(None))
+        keeper = _Keeper(driven, output, HostNames(hosts), Notices(warn), timing)
         if output.confirm:
             tasks.start_soon(keeper.follow_stamps, output.confirm)
         await keeper.follow_fleet(show)
@@ -59,10 +61,11 @@ async def keep_file(
 class _Keeper:
     """One task installs files. With a URL to confirm by, another waits for the router to tell each one's stamp."""
 
-    def __init__(self, driven: Driven, output: Output, notices: Notices, timing: Timing) -> None:
+    def __init__(self, driven: Driven, output: Output, names: HostNames, notices: Notices, timing: Timing) -> None:
         self._driven, self._output, self._notices, self._timing = driven, output, notices, timing
         self._reloader = Reloader(output.path, output.reload, timing)
-        self._host_names, self._departed = HostNames(), Departed()
+        self._host_names, self._departed = names, Departed()
+        self._has_resolved = False  # Till then there are no last addresses to bridge an outage of DNS.
         self._rendered: tuple[Snapshot, object, Rendering | InvalidInput] | None = None
         self._installed: Latest[tuple[Rendering, int] | None] = Latest(None)
         """With the roll call that it reflects. None while it is being replaced, and after a failure."""
@@ -86,6 +89,12 @@ class _Keeper:
     async def _update(self, snapshot: Snapshot, roll_call: int) -> Snapshot:
         """Gives the snapshot that it went by, which is a newer one if it had to wait."""
         rendering, failure = await self._render(snapshot), ""
+        if self._host_names.would_leave_out_all and self._reloader.good and not self._has_resolved:
+            self._notices.tell("file", "no worker's host name resolves, so the last file stays, and drains wait")
+            return snapshot
+        self._has_resolved = True
+        if self._reloader.was_just_refused(rendering.content):
+            return snapshot
         if not self._reloader.has(rendering.content) and await self._reloader.wait_for_turn():
             snapshot, roll_call = self._driven.look()
             rendering = await self._render(snapshot)
@@ -152,16 +161,16 @@ class _Keeper:
                     self._driven.confirm(roll_call)
             elif now - agreed_at >= self._timing.load_timeout and self._installed.value is installed:
                 agreed_at = now
-                self._notices.tell("stamp", trouble or self._refused(url))
+                self._notices.tell("stamp", trouble or self._refused(url, content))
             with anyio.move_on_after(pause):
                 await changes.next()
 
-    def _refused(self, url: str) -> str:
+    def _refused(self, url: str, content: bytes) -> str:
         cause = f"{url} tells that the router has not loaded the file"
         if not self._output.reload:
             return f"{cause}, so drains wait"
         self._installed.set(None)
         try:
-            return self._reloader.put_back(cause)
+            return self._reloader.refuse(content, cause)
         except InvalidInput as error:
             return f"{cause}, and {error}"

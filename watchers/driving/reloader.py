@@ -29,6 +29,7 @@ class Reloader:
         """What to put back. A file from before counts as good."""
         self._doubt = path.parent / f".{path.name}.reloading"
         self._pause, self._reloaded_at = timing.reload_pause, -math.inf
+        self._refused, self._refused_until = b"", -math.inf
 
     def read(self) -> bytes | None:
         with suppress(OSError):
@@ -37,6 +38,14 @@ class Reloader:
 
     def has(self, content: bytes) -> bool:
         return self.read() == content and not (self.command and self._doubt.exists())
+
+    def refuse(self, content: bytes, cause: str) -> str:
+        """The good file then stays for as long as a try takes, so that a router can restart from it."""
+        self._refused, self._refused_until = content, time.monotonic() + self._timing.load_timeout
+        return self._put_back(cause)
+
+    def was_just_refused(self, content: bytes) -> bool:
+        return time.monotonic() < self._refused_until and content == self._refused
 
     async def wait_for_turn(self) -> bool:
         """Whether it had to wait. The pause grows for as long as reloads follow each other closely."""
@@ -51,7 +60,7 @@ class Reloader:
 
     async def install(self, content: bytes) -> str:
         """Gives the reason if the reload failed. Raises if the file can't be written."""
-        self.doubt()
+        self._mark_doubt()
         if self.read() != content:
             replace_file(self.path, content)
         if not self.command:
@@ -62,18 +71,18 @@ class Reloader:
             failure = f"exited with status {status}" if status else ""
         self._reloaded_at = time.monotonic()
         if failure:
-            return self.put_back(f"the reload command {failure}")
+            return self._put_back(f"the reload command {failure}")
         self._doubt.unlink(missing_ok=True)
         return ""
 
-    def doubt(self) -> None:
+    def _mark_doubt(self) -> None:
         if self.command:
             with suppress(RollbookError):  # Writing the file itself tells why.
                 replace_file(self._doubt, b"")
 
-    def put_back(self, cause: str) -> str:
+    def _put_back(self, cause: str) -> str:
         """Gives the whole story. With no good file yet, the new one stays, so that the router can start from it."""
-        self.doubt()
+        self._mark_doubt()
         if self.good is None:
             return f"{cause}; drains wait until a reload succeeds"
         replace_file(self.path, self.good)

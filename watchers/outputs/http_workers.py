@@ -57,6 +57,11 @@ def http_url(url: str, setting: str) -> str:
     return url.rstrip("/")
 
 
+def host_name(worker: Worker) -> str | None:
+    location = locate(worker.url)
+    return location.host if location and not is_ip(location.host) else None
+
+
 def speaks_grpc(worker: Worker) -> bool:
     return worker.labels.get("protocol") == "grpc"
 

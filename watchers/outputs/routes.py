@@ -90,9 +90,12 @@ def safe_id(name: str) -> str:
 
 def route_prefix(model: str) -> str:
     """A plain name stands as it is. In any other, each unusual byte is `~` and two hex digits."""
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", model, re.ASCII):
-        model = re.sub(r"[^\w-]", spelled_out, model, flags=re.ASCII)
-    return f"/models/{model}"
+    is_plain = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", model, re.ASCII)
+    return f"/models/{model if is_plain else spelled_name(model)}"
+
+
+def spelled_name(model: str) -> str:
+    return re.sub(r"[^\w-]", spelled_out, model, flags=re.ASCII)
 
 
 def spelled_out(unusual: re.Match[str]) -> str:

@@ -19,21 +19,41 @@ _FOREVER = {"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0
 """Envoy opens its port only once it has the fleet. By default it would go on without one after 15 s."""
 
 _SCRIPT = r"""
-local function model_in_form(request)
+local function text_of(request)
   local body = request:body()
-  local text = body and body:getBytes(0, body:length()) or ""
+  return body and body:getBytes(0, body:length()) or ""
+end
+
+local function model_in_form(text)
   local _, start = text:find('form-data; name="model"\r\n', 1, true)
+  start = start or select(2, text:find('form-data; name=model\r\n', 1, true))
   return start and text:sub(start - 1, start + 2000):match("\r\n\r\n(.-)\r\n")
 end
 
-function envoy_on_request(request)
-  local model = (request:streamInfo():dynamicMetadata():get("rollbook") or {}).model
-  if (request:headers():get("content-type") or ""):lower():find("^multipart/") then
-    model = model_in_form(request)
+-- Envoy's parser refuses some JSON that engines take, such as half an emoji, or a seed above 2^63.
+local function only_model_in(text)
+  local found
+  for name in text:gmatch('"model"%s*:%s*"([^"]*)"') do
+    if found and name ~= found then return nil end
+    found = name
   end
+  return found
+end
+
+function envoy_on_request(request)
+  local parsed = request:streamInfo():dynamicMetadata():get("rollbook") or {}
+  local model = parsed.model
   local headers = request:headers()
-  local session = headers:get("$OWN_SESSION_HEADER") or ""
   headers:remove("$CLUSTER_HEADER")
+  if headers:get(":method") == "GET" then
+    model = (headers:get(":path") or ""):match("^/v1/models/([^?]+)") or model
+  elseif (headers:get("content-type") or ""):lower():find("^multipart/") then
+    model = model_in_form(text_of(request))
+  elseif parsed.refused then
+    model = only_model_in(text_of(request))
+  end
+  headers = request:headers()  -- Waiting for the body has made the first one void.
+  local session = headers:get("$OWN_SESSION_HEADER") or ""
   if session ~= "" then
     headers:replace("$SESSION_HEADER", session)
   end
@@ -191,8 +211,9 @@ def _filters(session_header: str) -> list[Json]:
     names = {name: getattr(envoy, name) for name in ("CLUSTER_HEADER", "SESSION_HEADER", "BY_LOAD", "BY_SESSION")}
     script = Template(_SCRIPT).substitute(names, OWN_SESSION_HEADER=session_header)
     model = {"metadata_namespace": "rollbook", "key": "model", "type": "STRING"}
+    refused = {"metadata_namespace": "rollbook", "key": "refused", "value": True}
     rules = {
-        "rules": [{"selectors": [{"key": "model"}], "on_present": model}],
+        "rules": [{"selectors": [{"key": "model"}], "on_present": model, "on_error": refused}],
         # Clients add a charset, and `curl -d` calls JSON a form.
         "allow_content_types_regex": {"regex": ".*"},
         "allow_empty_content_type": True,

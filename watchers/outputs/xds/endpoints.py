@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from ...fleet.entries import Worker
-from ..http_workers import is_ip, locate
+from ..http_workers import is_ip, locate, speaks_grpc
 from ..routes import ANSWERING_ROLES
 from . import xds_pb2 as pb
 from .envoy import WANTS_TLS
@@ -37,7 +37,7 @@ def objection(worker: Worker, audience: Audience) -> str:
         return f"a {worker.role} worker can't answer by itself"
     if location is None:
         return "its URL is not plain HTTP or HTTPS"
-    if (worker.labels.get("protocol") == "grpc") != (audience.kind == "grpc"):
+    if speaks_grpc(worker) != (audience.kind == "grpc"):
         return f"it {'lacks' if audience.kind == 'grpc' else 'has'} the label protocol=grpc"
     if location.path:
         return "its URL has a path, which xDS can't give to one endpoint"
@@ -47,11 +47,6 @@ def objection(worker: Worker, audience: Audience) -> str:
         if is_ip(location.host):
             return "it speaks HTTPS, and Envoy checks its certificate only against a host name"
     return ""
-
-
-def host_name(worker: Worker) -> str | None:
-    location = locate(worker.url)
-    return location.host if location and not is_ip(location.host) else None
 
 
 def endpoint_of(worker: Worker, audience: Audience, addresses: Addresses) -> Endpoint | None:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from google.protobuf.struct_pb2 import Struct, Value
 
+from ..routes import ENGINE_CONTROLS
 from . import xds_pb2 as pb
 from .resources import CLUSTERS, ENVOY, ROUTES, eds_cluster, packed, resource
 
@@ -72,7 +73,7 @@ def routes(models: Iterable[str]) -> bytes:
     no_route = error("not_found", "this gateway has no such route")
     table = [
         listing := _answer("/v1/models/?", 200, {"object": "list", "data": listed}),
-        _answer("/v1/(un)?load_lora_adapter/?", 404, no_route),  # vLLM keeps these controls among its public routes.
+        _answer(ENGINE_CONTROLS, 404, no_route),
         _forward(),
         _answer(_ENGINE_PATH, 400, error("model_required", "the body must be JSON or a form, and name a model")),
         _answer(".*", 404, no_route),
@@ -103,7 +104,7 @@ def _forward() -> pb.Route:
             "retry_on": "connect-failure,reset-before-request",  # Only what no engine has seen.
             "num_retries": {"value": 5},
             "retry_host_predicate": [{"name": "elsewhere", "typed_config": elsewhere}],
-            "host_selection_retry_max_attempts": 100,
+            "host_selection_retry_max_attempts": 1000,  # The worker that refused may have nearly all the weight.
         },
     )
     has_model = pb.Route.HeaderMatcher(name=CLUSTER_HEADER, present_match=True)

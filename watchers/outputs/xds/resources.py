@@ -1,11 +1,9 @@
 """What Envoy's and gRPC's resources have in common: their types, their packing, and a model's name in them."""
 
-import re
-
 from google.protobuf.any_pb2 import Any
 from google.protobuf.message import Message
 
-from ..routes import spelled_out
+from ..routes import spelled_name
 from . import xds_pb2 as pb
 
 SERVICE = "envoy.service.discovery.v3.AggregatedDiscoveryService"
@@ -30,7 +28,7 @@ def resource(type_url: str, message: Message) -> bytes:
 
 def key_of(model: str) -> str:
     """The name of a model's endpoints. It is safe in a header and a statistic, and Envoy's script makes the same."""
-    return re.sub(r"[^\w-]", spelled_out, model, flags=re.ASCII)
+    return spelled_name(model)
 
 
 def eds_cluster(name: str, key: str) -> pb.Cluster:

@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Set
 
-from ...fleet.entries import Verdict, Worker, as_worker, duty_of
+from ...fleet.entries import Worker, names_of
 from ...fleet.ready_models import ReadyModels
 from ...fleet.shares import part_of
 from ...fleet.snapshot import Snapshot
+from ..http_workers import host_name
 from . import envoy, proxyless
 from .assignment import Assignment, Seat
-from .endpoints import Addresses, Audience, endpoint_of, host_name, objection
+from .endpoints import Addresses, Audience, endpoint_of, objection
 from .resources import CLUSTERS, LISTENERS, key_of
 
 MAX_NAME_BYTES = 512
@@ -54,7 +55,7 @@ class Table:
         for name in changes.verdict_names():
             old, new = older.get(name), snapshot.get(name)
             self._ready.replace(old, new)
-            self._count(_names_of(new), _names_of(old))
+            self._count(names_of(new), names_of(old))
             self._enrol(older.workers.get(name), snapshot.workers.get(name))
             yield
         for name, manifest in changes.manifests.items():
@@ -119,22 +120,22 @@ class Table:
     def _enrol(self, old: Worker | None, new: Worker | None) -> None:
         self.touched_hosts.update(host for each in (old, new) if each and (host := host_name(each)))
         if old:
-            for name in _names_of(old):
+            for name in names_of(old):
                 _discard(self._answering, name, old.name)
-            for name in filter(_fits, _names_of(old) - _names_of(new)):
+            for name in filter(_fits, names_of(old) - names_of(new)):
                 self._put(name, old.name, None)
             _discard(self.hosts, host_name(old) or "", old.name)
             if not new:
                 self._reasons.pop(old.name, None)
         if new:
-            for name in _names_of(new):
+            for name in names_of(new):
                 self._answering[name].add(new.name)
             if (host := host_name(new)) and not objection(new, self.audience):
                 self.hosts.setdefault(host, set()).add(new.name)
 
     def _seat(self, workers: Iterable[str]) -> Iterator[None]:
         for worker in map(self._snapshot.workers.__getitem__, workers):
-            reason, names = objection(worker, self.audience), _names_of(worker)
+            reason, names = objection(worker, self.audience), names_of(worker)
             is_wanted = not reason and (worker.namespace, worker.model) in self._ready
             endpoint = endpoint_of(worker, self.audience, self._addresses) if is_wanted else None
             for name in filter(_fits, names):
@@ -153,12 +154,6 @@ class Table:
     def _put(self, name: str, worker: str, seat: Seat | None) -> None:
         if self._assignments[name].put(worker, seat):
             self._touched.add(name)
-
-
-def _names_of(verdict: Verdict | None) -> set[str]:
-    if verdict and (worker := as_worker(verdict)):
-        return {worker.model, *worker.aliases, *worker.adapters}
-    return {duty[1]} if verdict and (duty := duty_of(verdict)) else set()
 
 
 def _fits(name: str) -> bool:

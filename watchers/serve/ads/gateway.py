@@ -12,12 +12,12 @@ from rollbook.discovery._support.latest import Latest
 from rollbook.discovery._support.tasks import background
 from rollbook.discovery._support.telemetry import log
 
+from ...outputs.hosts import Hosts
 from ...outputs.xds.endpoints import Audience
 from ...outputs.xds.table import Table
 from ...sources.listing import PER_TURN
 from ..feed import Feed
 from ..hub import Hub
-from .hosts import Hosts
 
 
 class Gateway:
@@ -29,12 +29,12 @@ class Gateway:
         self.revision = self.roll_call = 0
         self.has_published = Latest(False)
         self._hub, self._feed = hub, feed
+        self._hosts: Hosts | None = None
         self._listeners: set[Callable[[Set[str]], None]] = set()
 
     @property
     def cannot_resolve(self) -> bool:
-        """Workers have host names, and none of them has an address, as in an outage of DNS."""
-        return bool(self._addresses) and not any(self._addresses.values())
+        return self._hosts is not None and self._hosts.cannot_resolve
 
     @contextmanager
     def listening(self, listener: Callable[[Set[str]], None]) -> Iterator[None]:
@@ -48,11 +48,13 @@ class Gateway:
         view, pulse, table = self._feed.view, self._feed.pulse, self.table
         pulses, departed = pulse.reader(), partial(self._hub.departed.names, view.scope, view.where.model)
         async with background() as tasks:
-            hosts = Hosts(tasks, self._hub.timing, self._addresses, partial(pulse.set, None))
+            self._hosts = hosts = Hosts(tasks, self._hub.timing, self._addresses, partial(pulse.set, None))
             while True:
                 revision, called = view.upstream.applied_revision, view.upstream.roll_call.value
                 await _in_turns(table.advance(view.current))
-                if hosts.follow(table.hosts.keys(), table.touched_hosts):
+                hosts.forget(host for host in table.touched_hosts if host not in table.hosts)
+                if new := [host for host in table.touched_hosts if host in table.hosts and host not in hosts]:
+                    hosts.look_up(new)
                     # The worker that has come may stand in for one that leaves in the same change.
                     with anyio.move_on_after(self._hub.timing.settle if self.has_published.value else None):
                         await hosts.until_tried()

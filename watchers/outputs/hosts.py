@@ -1,7 +1,7 @@
 """The addresses of the workers' host names, kept current."""
 
 import random
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import anyio
@@ -26,40 +26,55 @@ class Hosts:
     ) -> None:
         self.changed: set[str] = set()
         """The caller clears it."""
-        self._tasks, self._timing, self._addresses, self._wake = tasks, timing, addresses, wake
+        self._tasks, self._timing, self.addresses, self._wake = tasks, timing, addresses, wake
         self._following: dict[str, anyio.CancelScope] = {}
+        self._untried: set[str] = set()
         self._slots = anyio.Semaphore(_MOST_AT_ONCE)
         self._progress = Condition()
 
-    def follow(self, wanted: Set[str], among: Set[str]) -> bool:
-        """Start or stop on each name `among` these, by whether it is wanted. Tells whether any was new."""
-        new = [host for host in among if host in wanted and host not in self._following]
-        for host in new:
+    @property
+    def cannot_resolve(self) -> bool:
+        """There are names, and none of them has an address, as in an outage of DNS."""
+        return bool(self._following) and not any(self.addresses.values())
+
+    def __contains__(self, host: str) -> bool:
+        return host in self._following
+
+    def look_up(self, hosts: Iterable[str]) -> None:
+        """At once, and from then on."""
+        for host in hosts:
+            if host in self._following:
+                self._following[host].cancel()
             self._following[host] = anyio.CancelScope()
+            self._untried.add(host)
             self._tasks.start_soon(self._keep_current, host, self._following[host])
-        for host in among:
-            if host not in wanted and host in self._following:
-                self._following.pop(host).cancel()
-                self._addresses.pop(host, None)
-        return bool(new)
+
+    def forget(self, hosts: Iterable[str]) -> None:
+        for host in filter(self.__contains__, hosts):
+            self._following.pop(host).cancel()
+            self._untried.discard(host)
+            self.addresses.pop(host, None)
 
     async def until_tried(self) -> None:
-        await self._progress.until(lambda: len(self._addresses) == len(self._following))
+        await self._progress.until(lambda: not self._untried)
 
     async def _keep_current(self, host: str, scope: anyio.CancelScope) -> None:
         with scope:
             while True:
-                found = await self._look_up(host) or self._addresses.get(host, [])
-                if found != self._addresses.get(host) and not scope.cancel_called:
-                    self._addresses[host] = found
+                found = await self._ask(host) or self.addresses.get(host, [])
+                if scope.cancel_called:
+                    return
+                self._untried.discard(host)
+                self._progress.notify()
+                if found != self.addresses.get(host):
+                    self.addresses[host] = found
                     self.changed.add(host)
-                    self._progress.notify()
                     self._wake()
                 pause = _REFRESH if found else self._timing.longest_backoff
                 pause = max(pause, len(self._following) / _MOST_REFRESHES_PER_SECOND)
                 await anyio.sleep(pause * random.uniform(0.5, 1))
 
-    async def _look_up(self, host: str) -> list[str]:
+    async def _ask(self, host: str) -> list[str]:
         """In an order that is the same each time, with IPv4 first."""
         async with self._slots:
             with suppress(Unreachable):
