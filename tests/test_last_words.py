@@ -42,6 +42,9 @@ async def test_a_probed_engine_that_ends_unasked_with_status_0_leaves_them_too(e
     assert await run_sidecar(etcd, [worker_spec(fields)], Latest(0)) == 0
     (left,) = (await list_scope(etcd, "")).verdicts()
     assert left.reason == "its engine ended unasked, with exit status 0"
+    await cordon(etcd, left.name, force=True)
+    await run_sidecar(etcd, [worker_spec(fields)], Latest(0))
+    assert (await list_scope(etcd, "")).get(left.name).last_words == left.last_words
 
 
 @pytest.mark.parametrize("is_cordoned", [False, True])

@@ -21,7 +21,7 @@ from .engines.client import socket_address
 from .exit_detector import PAUSE
 from .leaving import drain_own
 from .lifecycle import FORGIVEN_AFTER, LONGEST_PROBATION
-from .listing import SETTLE
+from .listing import SETTLE, is_held
 from .listings import Listings
 from .monitor import Monitor
 from .preflight import check_file_limit, check_port_is_free, claim_port, listens
@@ -139,11 +139,11 @@ class _Sidecar:
             self._monitor.observe("launched", "the engine has been launched")
             await self._until_stopped(child)
             self.status = await child.stop(self._spec.stop_timeout)
-            # vLLM shuts down in order when its core dies. Only a command that is not probed may be a job that is done.
-            has_failed = self.status or self._spec.probe_kind != "none"
-            if has_failed and not (self._stops.value or self._monitor.restart_wanted.value):
+            if not (self._stops.value or self._monitor.restart_wanted.value):
                 for me in self._listings.registrations:
-                    me._note_crash(self.status)
+                    # vLLM shuts down in order when its core dies. But a command that is not probed may be a job.
+                    if self.status or not (self._spec.probe_kind == "none" or is_held(me)):
+                        me._note_crash(self.status)
             self._monitor.observe("exited", f"the engine exited with status {self.status}")
 
     async def _until_stopped(self, child: Child | None) -> None:
