@@ -198,6 +198,8 @@ class Chaos:
                 for number, etcd in zip(DRAINED_NUMBERS, connections, strict=False):
                     draining.start_soon(self.drains.keep_draining, etcd, self.workers[number].name, number)
                 await self.keep_striking(seconds, stop_at)
+                if not self.report.has(stop_at):  # A short run's faults may have left no drain a chance.
+                    await eventually(lambda: self.report.drains["idle"], timeout=90)
                 self.drains.is_over = True
                 if self.report.has(stop_at):
                     draining.cancel_scope.cancel()

@@ -186,6 +186,7 @@ async def test_ls_and_explain_show_a_group_and_what_it_lacks(cluster, etcd):
         assert "3 of 4: rank 2 on node-7 is unhealthy" in out and "24 seqs" in out
 
 
+@pytest.mark.slow
 async def test_dev_runs_an_etcd_until_it_is_stopped():
     with rollbook("dev", "--port", port := free_port(), env={"ETCD_AUTH_USERNAME": "for another cluster"}) as dev:
         await run("ls", etcd=await dev.says("export ETCD_ENDPOINTS="))

@@ -140,6 +140,7 @@ async def test_the_schemas_take_what_rollbook_takes():
     assert not card.is_valid({"max_num_seqs": 256})
 
 
+@pytest.mark.slow
 def test_only_a_file_loads_pydantic():
     code = """
 import sys, rollbook.watchers, rollbook.cli.commands.register as command

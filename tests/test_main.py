@@ -9,6 +9,7 @@ from rollbook.discovery.etcd.local import start_etcd
 from tests.rig.processes import run
 
 
+@pytest.mark.slow
 async def test_a_command_runs_after_two_dashes_and_nothing_else_passes_for_one(cluster):
     assert "0 routable" in (await run("--", "wait", "--min", "0", etcd=cluster.endpoints)).out
     for arguments in (["--"], ["--", "--", "wait"], ["-", "wait"], ["--", "", "wait"]):

@@ -243,6 +243,7 @@ async def test_concurrency_the_minimum_and_sleepers(etcd):
             await broadcast(fleet, call, min_workers=9, timeout=0.01)
 
 
+@pytest.mark.slow
 async def test_the_broadcast_command(cluster, etcd):
     async def answer(request):
         if request.path == "/b/flaky":

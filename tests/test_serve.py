@@ -126,6 +126,7 @@ async def test_a_slow_subscriber_gets_merged_deltas(cluster, etcd):
         assert len(deltas) < 200 and deltas[-1].workers[0].taints == ["299"]
 
 
+@pytest.mark.slow
 async def test_a_thousand_subscribers_share_one_watcher_and_one_encoding(cluster, etcd, monkeypatch):
     encoded, encode = [], encoding.entry_update
     monkeypatch.setattr(encoding, "entry_update", lambda entry: encoded.append(entry) or encode(entry))
@@ -288,6 +289,7 @@ async def test_feeds_follow_selectors_and_keep_names_as_text(cluster, etcd):
     assert [route_prefix(each) for each in ("Org/Llama-3.1", "../a")] == ["/models/Org/Llama-3.1", "/models/~2e~2e~2fa"]
 
 
+@pytest.mark.slow
 async def test_a_weight_version_selects_in_feeds_and_through_a_relay(cluster, etcd):
     old, new = ({"runtime_data": {"weight_version": version}} for version in ("6", "7"))
     await write(etcd, worker(1, **old) | worker(2, **new) | worker(3))

@@ -64,6 +64,7 @@ class Collector:
 
 
 @pytest.mark.parametrize("protocol", ["grpc", pytest.param("http/protobuf", marks=pytest.mark.slow)])
+@pytest.mark.slow
 async def test_spans_metrics_alarms_and_events_are_exported(cluster, etcd, protocol):
     collector = Collector()
     await write(etcd, instance(1))

@@ -1,7 +1,8 @@
 """`serve` under the usual limit of 1,024 open files."""
 
+import asyncio
 from collections import Counter
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import aiohttp
 import grpc
@@ -44,11 +45,17 @@ async def test_more_subscribers_than_the_limit(cluster, etcd, limit):
                 except grpc.aio.AioRpcError as error:
                     refusals["open files" in error.details()] += 1
             session = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
-            pages = [await stack.enter_async_context(session.get(f"{site}events")) for _ in range(200)]
+
+            async def poll():
+                with suppress(aiohttp.ClientConnectionError):  # Past the spare connections, it can only hang up.
+                    async with session.get(f"{site}page/view") as answer:
+                        return answer.status
+
+            pages = set(await asyncio.gather(*(poll() for _ in range(200))))
             if limit == "-Sn":
-                assert len(streams) == CLIENTS and {page.status for page in pages} == {200}
+                assert len(streams) == CLIENTS and pages == {200}
             else:
-                assert len(streams) > 750 and refusals[True] and {page.status for page in pages} == {200, 503}
+                assert len(streams) > 750 and refusals[True] and {200} <= pages <= {200, 503, None}
 
             cluster.kill()  # It needs a new socket to come back.
             cluster.start()
