@@ -226,3 +226,11 @@ async def test_marks_name_who_set_them_and_a_relay_gives_it_all(cluster, etcd):
         assert fleet.current.excluded[name(1)] == Offline(CRASHED).view.current.excluded[name(1)]
         (llama,) = await read_models(relay, "prod", Selector())
         assert not llama.ready and llama.causes[0].worker == name(1)
+
+
+def test_the_members_of_a_large_group_that_only_wait_have_no_events():
+    def member(rank, state="ready"):
+        return worker(rank) | lifecycle(rank, state=state, group={"name": "g", "rank": rank, "size": 20})
+
+    followed = Followed({key: value for rank in range(20) for key, value in member(rank).items()})
+    assert [each.worker for each in followed.sees(member(7, "paused")) if each.kind == "state"] == [name(7)]

@@ -100,9 +100,12 @@ class LeaseRenewer:
                     batch = _Batch({lease.id: lease for lease in leases}, anyio.current_time())
                     unanswered.update(dict.fromkeys(batch.leases, batch))
                     tasks.start_soon(_expect_replies, link, batch, [lease.ttl for lease in leases])
-                    unsent = iter(leases)
+                    unsent, (first, *others) = iter(leases), streams[: len(leases)]
                     with self.pacer.renewing():
-                        await gather(partial(_send, stream, unsent) for stream in streams[: len(leases)])
+                        if others:
+                            await gather(partial(_send, stream, unsent) for stream in (first, *others))
+                        else:  # Tasks would cost as much again as the renewal.
+                            await _send(first, unsent)
 
     async def _take_replies(self, stream: Stream[pb.LeaseReply], unanswered: dict[int, _Batch]) -> None:
         while True:

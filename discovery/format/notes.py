@@ -50,6 +50,10 @@ def read_notes(lifecycle: bytes) -> Notes:
     return _NO_NOTES
 
 
+def seniority_of(lifecycle: bytes) -> int:
+    return (read_notes(lifecycle) if b'"seniority"' in lifecycle else _NO_NOTES).seniority
+
+
 def hidden_adapters(lifecycle: bytes) -> frozenset[str]:
     """Nearly every record has none, and is not parsed for them."""
     return (read_notes(lifecycle) if b'"hidden_adapters"' in lifecycle else _NO_NOTES).hidden_adapters

@@ -17,11 +17,11 @@ class Departed:
     """A worker takes its card along, and its model must not turn unknown while it restarts."""
 
     def __init__(self) -> None:
-        self._until = OrderedDict[tuple[Scope, str, Sequence[str], frozenset[str]], float]()
+        self._until = OrderedDict[tuple[str, str, Sequence[str], frozenset[str]], float]()
         self._seen: Snapshot | None = None
 
     def add(self, worker: Worker) -> None:
-        names = max(scopes_of(worker.name), key=len), worker.model, worker.aliases, worker.adapters
+        names = worker.endpoint, worker.model, worker.aliases, worker.adapters
         self._until[names] = time.monotonic() + _REMEMBERED_FOR
         self._until.move_to_end(names)
         if len(self._until) > _MOST_REMEMBERED:
@@ -37,7 +37,7 @@ class Departed:
         """All that the workers went by which were in the scope, and had the model if one is given."""
         now, found = time.monotonic(), set[str]()
         for (endpoint, name, aliases, adapters), until in self._until.items():
-            if until > now and endpoint[: len(scope)] == scope and model in (None, name, *aliases, *adapters):
+            if until > now and scope in scopes_of(f"{endpoint}/") and model in (None, name, *aliases, *adapters):
                 found.update((name,), aliases, adapters)
         return frozenset(found)
 

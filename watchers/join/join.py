@@ -8,7 +8,7 @@ from rollbook.discovery.errors import InvalidInput
 from rollbook.discovery.format.holds import is_blank
 from rollbook.discovery.format.keys import Keyspace
 from rollbook.discovery.format.membership import group_name
-from rollbook.discovery.format.notes import hidden_adapters, holds_no_worker, kept_mark, read_notes
+from rollbook.discovery.format.notes import hidden_adapters, holds_no_worker, kept_mark, seniority_of
 from rollbook.discovery.format.placeholder import parked_instance
 from rollbook.discovery.format.records import (
     Mark,
@@ -217,7 +217,7 @@ def _set_side_record(records: Records, kind: str, suffix: str | None, value: byt
         records.kept = kept_mark(value or b"")
         records.lifecycle = None if lifecycle and holds_no_worker(lifecycle, records.kept) else lifecycle
         if records.lifecycle and records.lifecycle.group:
-            records.seniority = read_notes(value or b"").seniority
+            records.seniority = seniority_of(value or b"")
         if (hidden := hidden_adapters(value or b"")) != records.hidden_adapters:
             records.hidden_adapters, records.adapter_names = hidden, None
     else:

@@ -30,6 +30,7 @@ from .event_rule import manifest_event, subject, worker_events
 from .events import ENDS, Event
 from .model_memory import ModelMemory
 
+_LARGEST_TOLD_GROUP = 16
 _MOST_DEPARTED = 10_000
 
 
@@ -102,6 +103,8 @@ class History:
             self._note_gap(snapshot, now)
         for name, (was, new) in pairs.items():
             self._time_state(name, was, new, None if is_late else now)
+            if _only_follows_a_large_group(was, new):
+                continue
             told = worker_events(was, new, is_lost=name in lost, is_late=is_late, unmarked_by=unmarked_by.get(name, ""))
             events += (self._with_its_model(each, older) for each in told)
         for each in events:
@@ -166,6 +169,17 @@ class History:
         for event in kept:
             export_event(event)
         return kept
+
+
+def _only_follows_a_large_group(was: Verdict | None, now: Verdict | None) -> bool:
+    """An event for each member that waits, or stops waiting, would soon fill the log. The cause has its own."""
+    if not (was and now and now.lifecycle and now.lifecycle.group and was.lifecycle is now.lifecycle):
+        return False
+    return (
+        now.lifecycle.group.expected > _LARGEST_TOLD_GROUP
+        and was.mark == now.mark
+        and "waiting" in map(state_of, (was, now))
+    )
 
 
 def _alarm_event(alarm: Alarm, older: Snapshot, snapshot: Snapshot) -> Event:

@@ -28,16 +28,17 @@ RUNNING: dict["Replica", str] = {}
 class _Listing:
     """Which known names a list lacks. They are read in step with it, since all at once would hold the event loop."""
 
-    def __init__(self, known: Iterator[str]) -> None:
+    def __init__(self, known: Iterator[str] | None) -> None:
         self._unread = known
         self._known, self._listed = set[str](), set[str]()
 
     def add(self, names: Collection[str]) -> None:
-        self._known.update(islice(self._unread, len(names)))
-        self._listed.update(names)
+        if self._unread:
+            self._known.update(islice(self._unread, len(names)))
+            self._listed.update(names)
 
     def missing(self) -> set[str]:
-        self._known.update(self._unread)
+        self._known.update(self._unread or ())
         return self._known - self._listed
 
 
@@ -118,7 +119,7 @@ class Replica(ABC):
             self._confirmed, self.confirmed_at = when, time.time() - (time.monotonic() - when)
 
     def _begin_list(self) -> None:
-        self._listing = _Listing(self.view.current._names())
+        self._listing = _Listing(self.view.current._names() if self.view.has_published else None)
         self._grace.begin_list(self.view.current)
 
     def _stage(self, entries: Mapping[str, Entry | None]) -> None:
