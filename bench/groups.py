@@ -29,7 +29,8 @@ def member(rank):
 
 async def run():
     for title, where in (("", Selector()), (", with a selector", Selector(model="llama"))):
-        show(f"It forms: the lag of a relay's client{title}", await forming(where), "ms", at_most(1000))
+        lag = statistics.median([await forming(where) for _ in range(3)])
+        show(f"It forms: the lag of a relay's client{title}", lag, "ms", at_most(1000))
     await pausing()
 
 

@@ -9,7 +9,7 @@ from rollbook.discovery._support.telemetry import log, tracer
 from rollbook.discovery.registrar.desired import takes_traffic
 
 from ..fleet.entries import Exclusion, Verdict, Worker, duty, has_departed
-from ..fleet.snapshot import Snapshot
+from ..fleet.snapshot import Changes, Snapshot
 from ..watching import Watch
 
 
@@ -29,9 +29,10 @@ class Alarms:
         self._seen = first
         self._serving = Counter(map(duty, first.workers.values()))
 
-    def advance(self, snapshot: Snapshot, lost: Container[str]) -> list[Alarm]:
+    def advance(self, snapshot: Snapshot, lost: Container[str], changes: Changes | None = None) -> list[Alarm]:
+        """`changes` are those since the last snapshot, if the caller has them already."""
         older, self._seen = self._seen, snapshot
-        changes = snapshot.changes_since(older)
+        changes = changes or snapshot.changes_since(older)
         alarms = []
         relisted = older.status != "live" and snapshot.status == "live"
         for name, entry in changes.entries().items():

@@ -128,7 +128,7 @@ class History:
                 self._declared.pop((before.namespace, before.model), None)
             if before and not (manifest or before.unconfirmed or is_late or snapshot.get(name)):
                 undeclared.add((before.namespace, before.model))
-        for alarm in self._alarms.advance(snapshot, lost):
+        for alarm in self._alarms.advance(snapshot, lost, changes):
             report_alarm(alarm)
             events.append(_alarm_event(alarm, older, snapshot))
         self._record(events)
