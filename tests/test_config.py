@@ -131,6 +131,7 @@ def test_nested_anchors_are_refused(tmp_path, read, level):
         read(path)
 
 
+@pytest.mark.slow
 async def test_the_schemas_take_what_rollbook_takes():
     config, card = [jsonschema.Draft202012Validator((await run("schema", kind)).json) for kind in ("config", "card")]
     config.validate(json.loads(FILES["json"]))

@@ -48,6 +48,7 @@ async def test_the_problems_have_a_crash_with_no_model_and_not_a_model_that_may_
 
 
 @given(st.text(min_size=1))
+@pytest.mark.slow
 def test_any_value_survives_the_way_from_an_address_into_the_filter(value):
     text = filter_text([("taint", value), ("utm_source", "x"), ("model", value)])
     assert Filter.parse(text) == Filter.parse(filter_text([("q", text)]))

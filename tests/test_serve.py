@@ -169,6 +169,7 @@ async def test_it_starts_without_etcd_and_never_passes_that_off_as_an_empty_flee
         assert stale.headers["X-Rollbook-Status"] == "stale" and len(await stale.json()) == 1
 
 
+@pytest.mark.slow
 async def test_a_relay_client_moves_off_a_dead_or_stale_server(cluster, etcd):
     await write(etcd, worker(1))
     with Wire(cluster.endpoints) as upstream_a, Wire(cluster.endpoints) as upstream_b:

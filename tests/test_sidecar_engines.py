@@ -56,9 +56,8 @@ async def test_vllms_weight_version_is_new_when_it_resumes_and_unknown_when_it_c
         await becomes(fleet, "ready", lambda worker: worker.weight_version is None)
 
 
-@pytest.mark.parametrize("kind", [Vllm, SGLang])
-async def test_the_pause_of_a_busy_engine_does_not_wait_for_the_next_probe(etcd, fleet, kind):
-    async with kind(dev_mode=True, running=3, shown=3).listening() as engine:
+async def test_the_pause_of_a_busy_sglang_does_not_wait_for_the_next_probe(etcd, fleet):
+    async with SGLang(running=3).listening() as engine:
         async with sidecar(etcd, engine.url, probe_interval=600, hang_timeout=2000):
             await becomes(fleet, "ready")
             engine.asleep = True

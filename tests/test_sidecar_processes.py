@@ -190,3 +190,13 @@ def test_a_launched_engine_gets_only_the_secrets_that_are_its_own_or_asked_for(m
 
     assert passed() == {"HF_TOKEN", "ROLLBOOK_ENGINE_API_KEY"}
     assert passed(api_key_env="OTHER", pass_env=["ETCD_AUTH_PASSWORD"]) == {"HF_TOKEN", "ETCD_AUTH_PASSWORD"}
+
+
+@pytest.mark.slow
+async def test_a_launched_engine_that_closes_its_port_and_never_exits_is_stopped(cluster, clients):
+    url, command = slow_engine("threads", "graceful", "lingers")
+    flags = "--url", url, "--hang-timeout", 3, "--stop-timeout", 0.1
+    with rollbook("register", *flags, "--", *command, etcd=cluster.endpoints) as process:
+        await live_with(clients.fleet, 1)
+        os.kill(children(process.pid)[0], signal.SIGTERM)
+        assert await process.exits() == 128 + signal.SIGKILL and "doesn't exit" in process.err

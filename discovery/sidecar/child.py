@@ -15,7 +15,7 @@ from .._support.open_files import INHERITED_LIMIT, file_limit
 from .._support.rpc import OWN_VARIABLES
 from ..errors import InvalidInput
 from .config import WorkerSpec
-from .processes import has_live_member
+from .processes import has_live_member, processes
 
 # Its input ends when the sidecar does, even by SIGKILL, and it then kills the engine's process group.
 _GUARD = 'read -r _; kill -s KILL -- "-$0"'
@@ -30,6 +30,10 @@ class Child:
     def __init__(self, process: Process) -> None:
         self._process = process
         self._told_to_stop = False
+
+    @property
+    def is_a_shell(self) -> bool:
+        return any(each.pid == self._process.pid and each.name.endswith("sh") for each in processes())
 
     async def wait(self) -> int:
         """Its exit status as a shell gives it, or 0 if our own SIGTERM ended it."""

@@ -23,7 +23,7 @@ from .leaving import drain_own
 from .lifecycle import FORGIVEN_AFTER, LONGEST_PROBATION
 from .listing import SETTLE, is_held
 from .listings import Listings
-from .monitor import Monitor
+from .monitor import Monitor, Observation
 from .preflight import check_file_limit, check_port_is_free, claim_port, listens
 from .probes import Probe, open_probe
 
@@ -159,8 +159,20 @@ class _Sidecar:
                 log.info("%s is restarted, as its mark asks", self._label)
                 tasks.cancel_scope.cancel()
 
+        async def notice_a_hung_exit(child: Child) -> None:
+            """A shell is left alone, since it may be starting the engine again."""
+            seen = self._monitor.seen
+            while True:
+                await seen.until(_has_closed_for_good)
+                with anyio.move_on_after(self._spec.hang_timeout) as waiting:
+                    await seen.until(lambda now: not _has_closed_for_good(now))
+                if waiting.cancelled_caught and not (self._stops.value or child.is_a_shell):
+                    log.warning("%s has closed its port, but doesn't exit; it is stopped", self._label)
+                    tasks.cancel_scope.cancel()
+
         async with background() as tasks:
             if child:
+                tasks.start_soon(notice_a_hung_exit, child)
                 tasks.start_soon(notice_exit, child)
                 tasks.start_soon(notice_restart)
             await self._stops.until(bool)
@@ -198,6 +210,10 @@ class _Sidecar:
                 )
                 return
             await anyio.sleep(1)
+
+
+def _has_closed_for_good(seen: Observation) -> bool:
+    return seen.standing.state == "gone" and not seen.standing.may_have_requests
 
 
 async def _callable_url(spec: WorkerSpec, etcd: Etcd) -> str:

@@ -1,7 +1,7 @@
 """A WSGI engine that counts nothing. A request runs until the file that it names exists.
 
 As a program it serves one connection at a time. With `threads` it serves several, and on SIGTERM either dies or,
-with `graceful`, closes its port and finishes its requests.
+with `graceful`, closes its port and finishes its requests. With `lingers` it then never exits.
 """
 
 import json
@@ -40,3 +40,5 @@ if __name__ == "__main__":
             signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=server.shutdown).start())
         print("serving", flush=True)
         server.serve_forever(0.02)
+    if "lingers" in sys.argv:
+        threading.Event().wait()

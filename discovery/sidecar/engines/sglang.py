@@ -15,6 +15,8 @@ from .client import Client, NotReady, usable
 from .engine import Engine, Facts, Row, one_model, set_weight_version
 
 _ACTIVE = "sglang:http_requests_active"
+# `/ready` turns only a moment after the warm-up's request has ended.
+_WARM_UP_ENDS_IN = 5.0
 _WARMING_UP = "SGLang is warming up"
 _NOT_READY = "SGLang is not ready: it is paused, is stopping, or has failed a check of its own"
 
@@ -74,7 +76,7 @@ class SGLang(Engine):
         self._loads: list[_Load] = []
         self._has_ready = self._has_served = self._was_warming = False
         self._prefilled: object = None
-        self._proved_at = 0.0
+        self._proved_at = self._warm_until = 0.0
         self._own_request = anyio.Lock()  # So that a count never includes it.
 
     async def check(self) -> str:
@@ -192,7 +194,9 @@ class SGLang(Engine):
         untouched = not any(each.total_prefill_uncached_tokens for each in loads)
         working = self._was_warming and any(each.requests for each in loads)
         self._was_warming = bool(loads) and not self._server.skip_server_warmup and (untouched or working)
-        return self._was_warming
+        if self._was_warming:
+            self._warm_until = anyio.current_time() + _WARM_UP_ENDS_IN
+        return anyio.current_time() < self._warm_until
 
     def _why_no_request(self) -> str:
         if not (self._has_ready and self._loads):

@@ -93,10 +93,6 @@ class Vllm(Engine):
         paused = None if self._pause_is_sleep else await self._ask_core("/is_paused")
         return _ASLEEP if paused and paused.is_paused else ""
 
-    @property
-    def is_busy_and_can_pause(self) -> bool:
-        return self._core_answers and (bool(self._reading.requests) or self._reading.stepped_since(self._earlier))
-
     async def describe(self) -> Facts:
         self._earlier, self._reading = self._reading, await self._read()
         if self._reading.files is not None:
