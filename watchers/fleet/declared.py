@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from rollbook.discovery.format.keys import MANIFESTS, manifest_name
 
-from .entries import Worker
+from .entries import Worker, names_of
 from .snapshot import Snapshot
 
 
@@ -15,7 +15,7 @@ def by_model(snapshot: Snapshot, workers: Iterable[Worker]) -> dict[tuple[str, s
     def names(worker: Worker) -> Iterator[str]:
         yield worker.model
         if declared and (worker.aliases or worker.adapters):
-            namespace, others = worker.namespace, {*worker.aliases, *worker.adapters} - {worker.model}
+            namespace, others = worker.namespace, names_of(worker) - {worker.model}
             yield from (name for name in others if manifest_name(namespace, name) in declared)
 
     table: dict[tuple[str, str], list[Worker]] = {}

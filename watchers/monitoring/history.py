@@ -16,6 +16,7 @@ from ..fleet.entries import (
     group_name_of,
     has_departed,
     last_words_of,
+    names_of,
     namespace_of,
     since,
     state_of,
@@ -113,7 +114,7 @@ class History:
                 self._models.blame((each.namespace, each.model, each.role), cause)
         for was, _ in pairs.values() if self._declared else ():
             if isinstance(was, Worker):
-                for model in (was.model, *was.aliases, *was.adapters):
+                for model in names_of(was):
                     self._declared.pop((was.namespace, model), None)
         for namespace, model, role in served:
             message = f"has a routable {role} worker"
