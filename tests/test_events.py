@@ -62,6 +62,14 @@ class Followed:
         return self.history.models(self.fleet.view.current)
 
 
+@pytest.mark.parametrize("earlier", [{}, {"last_words": WORDS | {"time": 900}}])
+def test_a_cordoned_engine_that_ends_is_an_alarm_only_if_it_crashed(earlier):
+    cordoned = ours(**earlier) | mark(1, cordoned=True)
+    assert Followed(cordoned).kinds(ours("gone", **earlier)) == ["state"]
+    assert Followed(cordoned).kinds(ours("gone", last_words=WORDS)) == ["crash", "engine_unhealthy"]
+    assert "engine_unhealthy" in Followed(ours(**earlier)).kinds(ours("gone", **earlier))
+
+
 def test_a_crash_a_stop_and_a_lost_host_are_told_apart():
     seen = Followed()
     assert seen.kinds(ours("starting")) == ["join"]

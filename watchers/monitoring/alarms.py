@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rollbook.discovery._support.telemetry import log, tracer
 from rollbook.discovery.registrar.desired import takes_traffic
 
-from ..fleet.entries import Exclusion, Verdict, Worker, duty, has_departed
+from ..fleet.entries import Exclusion, Verdict, Worker, duty, has_departed, last_words_of
 from ..fleet.snapshot import Changes, Snapshot
 from ..watching import Watch
 
@@ -65,7 +65,10 @@ class Alarms:
 def _engine_failed(was: Verdict | None, now: Exclusion) -> bool:
     before = was.lifecycle.state if was and was.lifecycle else None
     after = now.lifecycle.state if now.lifecycle else None
-    return after != before and (after == "unhealthy" or (after == "gone" and before in ("ready", "paused")))
+    if was and after == "gone" and before in ("ready", "paused"):
+        # An engine is cordoned to be stopped or restarted. Only new last words show that it crashed instead.
+        return not (now.mark and now.mark.cordoned) or last_words_of(now) not in (None, last_words_of(was))
+    return after == "unhealthy" and after != before
 
 
 def _had_instance(verdict: Verdict | None) -> bool:
