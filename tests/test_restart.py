@@ -258,7 +258,7 @@ async def test_ctrl_c_names_the_hold_that_it_leaves(cluster, fleet_of):
         fleet.stuck = {fleet.names[1]}
         arguments = "restart", "--scope", "prod", "--exec", fleet.command
         with rollbook(*arguments, etcd=cluster.endpoints) as process:
-            await process.says(f"{fleet.names[1]} is starting")
+            await process.says(f"{fleet.names[1]}: returning; it is starting")
             process.signal(signal.SIGINT)
             assert await process.exits() == 130 and f"{fleet.names[1]}: stays cordoned" in process.out
         fleet.stuck.clear()

@@ -1,5 +1,6 @@
 """`restart`."""
 
+import re
 from typing import Annotated
 
 from typer import Option
@@ -63,7 +64,8 @@ async def restart(
         if json:
             print_json(step._asdict())
         else:
-            say(f"{step.worker}: {_TEXTS.get(step.stage, step.stage)}{step.note and '; '}{step.note}")
+            note = re.sub(f"^{re.escape(step.worker)} ", "it ", step.note)
+            say(f"{step.worker}: {_TEXTS.get(step.stage, step.stage)}{note and '; '}{note}")
 
     async def run(force: bool) -> list[Step]:
         return await watchers.restart(

@@ -22,15 +22,15 @@ File = Path | None
 
 @command(log=logging.INFO, endless=True)
 async def serve(
-    grpc: Annotated[str, Option(metavar="HOST:PORT", help="For rollbook.v1.Discovery.")] = f"127.0.0.1:{DEFAULT_PORT}",
-    http: Annotated[str | None, Option(metavar="HOST:PORT", help="For the page, the feeds and /metrics.")] = None,
+    grpc: Annotated[str, Option(metavar="HOST:PORT", help="For gRPC clients and Envoy.")] = f"127.0.0.1:{DEFAULT_PORT}",
+    http: Annotated[str | None, Option(metavar="HOST:PORT", help="Also serve the page, feeds and /metrics.")] = None,
     tls_cert: Annotated[File, Option(metavar="FILE", help="The server's certificate.")] = None,
     tls_key: Annotated[File, Option(metavar="FILE", help="Its key.")] = None,
     tls_client_ca: Annotated[File, Option(metavar="FILE", help="Admit only clients that this CA vouches for.")] = None,
     max_subscribers: Annotated[int, Option(min=1, metavar="N", help="Streams and requests at a time.")] = 10_000,
     etcd: EtcdOption = None,
 ) -> None:
-    """Serve the fleet to clients that have no etcd credentials or no Python.
+    """Serve the fleet to Envoy, and to clients that have no etcd credentials or no Python.
 
     An address other than loopback needs ROLLBOOK_TOKEN or --tls-client-ca. The server is read-only unless
     ROLLBOOK_CONTROL_TOKEN is set. Each token can also come from a file, named by the same variable with _FILE.

@@ -1,8 +1,12 @@
 """`uncordon`."""
 
+from typing import Annotated
+
+from typer import Option
+
 from rollbook import watchers
 
-from ..acting import DryRunOption, HoldOption, ScopeOption, WorkerArgument, located, report, target_arguments
+from ..acting import DryRunOption, ScopeOption, WorkerArgument, located, report, target_arguments
 from ..options import EtcdOption, JsonOption, WhereOption, connected
 from ..runner import command
 
@@ -10,7 +14,7 @@ from ..runner import command
 @command()
 async def uncordon(
     worker: WorkerArgument = None,
-    hold: HoldOption = None,
+    hold: Annotated[str | None, Option(metavar="NAME", help="Lift only the hold of this name.")] = None,
     scope: ScopeOption = None,
     where: WhereOption = None,
     dry_run: DryRunOption = False,
