@@ -3,6 +3,7 @@
 import re
 import ssl
 
+import aiohttp
 import anyio
 import pytest
 from aiohttp import web
@@ -62,6 +63,55 @@ async def test_the_pause_of_a_busy_sglang_does_not_wait_for_the_next_probe(etcd,
             await becomes(fleet, "ready")
             engine.asleep = True
             await becomes(fleet, "paused")
+
+
+async def post(url):
+    async with aiohttp.request("POST", url) as response:
+        return response.status
+
+
+async def until_not_asked(engine):
+    """The sidecar has found that the counters follow the core."""
+
+    async def is_left_alone():
+        before = engine.asked["/is_sleeping"]
+        await asked_again(engine, "/metrics/", 4)
+        return engine.asked["/is_sleeping"] == before
+
+    await eventually(is_left_alone)
+
+
+async def test_no_question_is_left_open_in_a_vllm_whose_core_hangs(etcd, fleet):
+    """It would keep vLLM from exiting once that core is killed."""
+    engine = Vllm(dev_mode=True, counters=True, **OLD)
+    async with engine.listening(), sidecar(etcd, engine.url, hang_timeout=0.5):
+        await becomes(fleet, "ready")
+        await until_not_asked(engine)
+        asked, engine.running = (engine.asked["/is_sleeping"], engine.asked["/weight_info"]), 1
+        engine.core_hung.set(True)
+        await becomes(fleet, "unhealthy")
+        assert (engine.asked["/is_sleeping"], engine.asked["/weight_info"]) == asked
+
+
+async def test_a_call_that_pauses_or_resumes_vllm_is_followed_by_a_question(etcd, fleet):
+    engine = Vllm(dev_mode=True, counters=True, **OLD)
+    async with engine.listening(), sidecar(etcd, engine.url, hang_timeout=2000):
+        for route, state in ("/resume", "ready"), ("/pause", "paused"), ("/resume", "ready"):
+            await until_not_asked(engine)
+            await post(engine.url + route)
+            await becomes(fleet, state)
+
+
+async def test_a_pause_that_no_counter_shows_is_found_by_the_requests_that_it_turns_away(etcd, fleet):
+    engine = Vllm(dev_mode=True, counters=True, **OLD)
+    async with engine.listening(), sidecar(etcd, engine.url, hang_timeout=2):
+        await becomes(fleet, "ready")
+        await until_not_asked(engine)
+        engine.asleep = True
+        assert await post(engine.url + "/v1/completions") == 503
+        await becomes(fleet, "paused")
+        engine.asleep, engine.weight_version = False, "7"
+        assert (await becomes(fleet, "ready")).weight_version == "7"
 
 
 async def test_an_idle_vllm_is_asked_little(etcd, fleet):
@@ -419,7 +469,7 @@ async def test_a_ca_and_a_separate_address_for_health_and_metrics(etcd, fleet, t
             await becomes(fleet, "starting", lambda each: "--ca-file" in each.reason)
         async with sidecar(etcd, url, ca_file=str(authority.cert), probe_url=monitoring.url):
             assert (await becomes(fleet, "ready")).lifecycle.counts_requests
-            assert monitoring.asked.keys() == {"/health", "/health_generate", "/metrics"}
+            assert monitoring.asked.keys() == {"/health", "/health_generate", "/metrics", "/metrics/"}
             assert (
                 monitoring.asked.keys().isdisjoint(engine.asked) and "Authorization" not in monitoring.request.headers
             )

@@ -119,7 +119,7 @@ class HttpProbe(Probe):
         while self._engine and self._engine.is_busy_and_can_pause:
             await anyio.sleep(_BETWEEN_GLANCES)
             try:
-                if self._engine and await self._engine.check():
+                if self._engine and await self._engine.glance():
                     return
             except NotReady:
                 return

@@ -101,6 +101,7 @@ class Vllm(_Recorded):
 
     recording, version, dev_mode, stats = "vllm-0.36.0", (0, 36), False, True
     shown, aborted, gauge_says_asleep, weight_version = 0, 0, False, "default"
+    finished, counters = 0, False
 
     def step(self):
         self.steps, self.shown = self.steps + 1, self.running
@@ -129,12 +130,33 @@ class Vllm(_Recorded):
         await self.core()
         return {"weight_version": self.weight_version}
 
+    def post_pause(self):
+        self.asleep = True
+        return 200
+
+    def post_resume(self):
+        self.asleep = False
+        return 200
+
+    def get_metrics_(self):
+        """Only a test that asks for `counters` gets those of its calls, and the series by name."""
+        if not self.counters:
+            return 404
+        calls = [(*("GET", *call.split())[-2:], count) for call, count in self.asked.items()]
+        page = re.sub("(?m)^http_requests_total.*\n", "", self.get_metrics()) + "".join(
+            f'http_requests_total{{handler="{route}",method="{method}",status="2xx"}} {count}\n'
+            for method, route, count in calls
+        )
+        names = tuple(self.request.query.getall("name[]"))
+        return "".join(line for line in page.splitlines(keepends=True) if line.startswith(names))
+
     def get_metrics(self):
         values = {
             "process_start_time_seconds": self.started,
             "process_open_fds": 30 + self.running,
             "vllm:num_requests_running": self.shown,
             'vllm:request_success_total.*"abort"': self.aborted,
+            'vllm:request_success_total.*"length"': self.finished,
             "vllm:iteration_tokens_total_count": self.steps,
             'vllm:engine_sleep_state.*"awake"': int(not self.gauge_says_asleep),
         }
@@ -145,6 +167,7 @@ class Vllm(_Recorded):
         if self.asleep:
             return 503
         self.step()
+        self.finished += 1
         return {"choices": [{"text": ",", "finish_reason": "length"}]}
 
     def post_v1_load_lora_adapter(self):

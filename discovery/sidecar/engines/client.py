@@ -21,7 +21,7 @@ S = TypeVar("S", bound=Struct)
 
 NO_SUCH_ROUTE = 404, 405, 501
 _REDIRECTS, _MOST_REDIRECTS = (301, 302, 303, 307, 308), 5
-_ON_PROBE_URL = "/health", "/health_generate", "/ready", "/v1/health/ready", "/metrics"
+_ON_PROBE_URL = "/health", "/health_generate", "/ready", "/v1/health/ready", "/metrics", "/metrics/"
 
 
 class NotReady(Exception):

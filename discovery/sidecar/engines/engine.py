@@ -74,8 +74,12 @@ class Engine(ABC):
 
     @property
     def is_busy_and_can_pause(self) -> bool:
-        """Then a pause costs requests for as long as it goes unseen, and `check` is run between the probes too."""
+        """Then a pause costs requests for as long as it goes unseen, and it is glanced at between the probes."""
         return False
+
+    async def glance(self) -> str:
+        """As `check`, but it need only find a pause."""
+        return await self.check()
 
     async def survey(self) -> Facts:
         """Its facts, with no check of its health."""

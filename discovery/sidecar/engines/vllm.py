@@ -7,7 +7,6 @@ else by a forward pass, which is asked for only when there is a doubt.
 
 import re
 from collections import deque
-from typing import NamedTuple
 
 import anyio
 from msgspec import Struct
@@ -16,14 +15,8 @@ from ..config import Fields
 from .client import NO_SUCH_ROUTE, Client, NotReady, usable
 from .engine import POOLING_ROUTES, Engine, Facts, Row, one_model, set_weight_version
 from .metrics import Metrics
-
-_QUEUES = "vllm:num_requests_running", "vllm:num_requests_waiting"
-_STEPS = "vllm:iteration_tokens_total_count"
-# A chunk of a long prefill gives no token, but fills the cache.
-_ACTIVITY = _STEPS, "vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"
-_CACHE, _SLEEP, _ANSWERED = "vllm:cache_config_info", "vllm:engine_sleep_state", "http_requests_total"
-_STARTED, _FILES, _FINISHED = "process_start_time_seconds", "process_open_fds", "vllm:request_success_total"
-_READ = *_QUEUES, *_ACTIVITY, _CACHE, _SLEEP, _ANSWERED, _STARTED, _FILES, _FINISHED
+from .vllm_core import Core
+from .vllm_gauges import CACHE, QUEUES, STARTED, STEPS, Gauges, Reading
 
 _ASLEEP = "vLLM is paused or asleep"
 # `/v1/models` counts in vLLM's latency histogram, so where no route can change it, it is read only this seldom.
@@ -35,70 +28,46 @@ _COUNT_KEEPS = 1.0
 
 
 class _Answer(Struct):
-    is_sleeping: bool = False
-    is_paused: bool = False
     reason: str = ""
     version: str = ""
-    weight_version: str = ""
-
-
-class _Reading(NamedTuple):
-    """One scrape. None stands for a series that is not there."""
-
-    requests: int | None = None
-    activity: tuple[float, ...] = ()
-    answered: float | None = None
-    aborted: float | None = None
-    files: float | None = None
-    """Each connection is an open file, so this rises with a request that no step has shown yet."""
-
-    @classmethod
-    def of(cls, metrics: Metrics) -> "_Reading":
-        requests = metrics.total(*_QUEUES)
-        return cls(
-            None if requests is None else int(requests),
-            tuple(each.value for name in _ACTIVITY for each in metrics.series(name)),
-            metrics.total(_ANSWERED, method="POST", status="2xx"),
-            metrics.total(_FINISHED, finished_reason="abort"),
-            metrics.total(_FILES),
-        )
-
-    def stepped_since(self, earlier: "_Reading") -> bool:
-        return bool(self.activity and earlier.activity) and self.activity != earlier.activity
 
 
 class Vllm(Engine):
     def __init__(self, client: Client, rows: list[Row]) -> None:
         super().__init__(client, rows)
-        self._metrics = Metrics(b"", ())
-        self._earlier = self._reading = self._counted = _Reading()
+        self._gauges = Gauges(client)
+        self._core = Core(client, self._gauges)
+        self._earlier = self._reading = self._counted = Reading()
         self._counted_at = self._proved_at = 0.0
         self._recent_files = deque[float](maxlen=15)
         self._files_at_proof: float | None = None
         self._descriptions = 0
         self._model_type: str | None = None
         self._loads_adapters: bool | None = None
-        self._pause_is_sleep = False
-        self._core_answers = False
+        self._is_checked = self._core_answers = False
         self._has_health_generate = self._takes_our_request = True
 
     async def check(self) -> str:
-        """A sleep and a pause both need the development routes, so without these there is neither."""
-        sleeping = await self._ask_core("/is_sleeping")
-        self._core_answers = sleeping is not None
-        if sleeping is None:
+        self._is_checked, self._core_answers = True, await self._core.refresh()
+        if not self._core_answers:
             (await self.client.get("/health")).require_ok()
-        elif sleeping.is_sleeping:
-            return _ASLEEP
-        paused = None if self._pause_is_sleep else await self._ask_core("/is_paused")
-        return _ASLEEP if paused and paused.is_paused else ""
+        return self._why_asleep
+
+    @property
+    def is_busy_and_can_pause(self) -> bool:
+        is_busy = bool(self._reading.requests) or self._reading.stepped_since(self._earlier)
+        return is_busy and self._core.is_followed_by_counters and self._gauges.are_cheap
+
+    async def glance(self) -> str:
+        await self._core.refresh()
+        return self._why_asleep
 
     async def describe(self) -> Facts:
-        self._earlier, self._reading = self._reading, await self._read()
+        self._earlier, self._reading = self._reading, await self._gauges.read()
         if self._reading.files is not None:
             self._recent_files.append(self._reading.files)
-        metrics = self._metrics
-        process = metrics.total(_STARTED)
+        metrics = self._gauges.latest
+        process = metrics.total(STARTED)
         if self._descriptions and process != self._facts.process:
             self.client.forget_routes()
             self._descriptions = 0
@@ -106,12 +75,14 @@ class Vllm(Engine):
             await self._learn_routes()
         if self._loads_adapters is not False or self._descriptions % _ROWS_EVERY == 0:
             await self.refresh_rows()
+        if not self._is_checked:  # A path is probed in place of `check`.
+            await self._core.refresh()
         self._descriptions += 1
         facts = one_model(self.rows, self._model_type)
         _add_cache(facts.cards[0], metrics)
-        set_weight_version(facts.cards[0], await self._weight_version())
-        facts.process, facts.steps = process, metrics.total(_STEPS)
-        facts.counts_requests = metrics.total(*_QUEUES) is not None
+        set_weight_version(facts.cards[0], self._core.weight_version)
+        facts.process, facts.steps = process, metrics.total(STEPS)
+        facts.counts_requests = metrics.total(*QUEUES) is not None
         facts.caveats = self._caveats(facts)
         return facts
 
@@ -125,7 +96,8 @@ class Vllm(Engine):
             self._proved_at, self._files_at_proof = now, None
             return ""
         overdue = now - self._proved_at > _IDLE_PATIENCES * self.client.patience
-        if not (in_doubt or overdue or reading.requests or self._may_have_request(reading)):
+        in_use = reading.requests or self._may_have_request(reading) or self._core.turns_requests_away
+        if not (in_doubt or overdue or in_use):
             return ""
 
         async def answer() -> str:
@@ -137,18 +109,20 @@ class Vllm(Engine):
             return asleep or ""
 
         async def look() -> str | None:
-            latest = await self._read()
+            latest = await self._gauges.read()
             queued = not (reading.activity or self._has_health_generate) and latest.answered != reading.answered
             return "" if latest.stepped_since(reading) or queued else await self.check() or None
 
         asleep = await self.either(answer, look)
         if not self._has_health_generate or reading.requests:
-            self._reading = await self._read()  # So that our own step is not taken for another's.
+            self._reading = await self._gauges.read()  # So that our own step is not taken for another's.
         if reading.activity and reading.files is not None and reading.files == self._files_at_proof:
             self._recent_files.clear()  # Open through two proofs, and with no step, those connections are idle.
             self._recent_files.append(reading.files)
         self._proved_at, self._files_at_proof = anyio.current_time(), reading.files
-        return asleep
+        if self._core.is_followed_by_counters:
+            await self._core.refresh(has_worked=True)
+        return asleep or self._why_asleep
 
     async def in_flight(self, was_idle: bool) -> int | None:
         """The gauges say 0 throughout a first prefill. A request of our own ends with a step, which sets them."""
@@ -171,35 +145,23 @@ class Vllm(Engine):
     @property
     def _gauge_says_asleep(self) -> bool:
         """It is stale after a `/resume`, so it counts only where a proxy hides the routes that tell."""
-        awake = self._metrics.series(_SLEEP, sleep_state="awake")
-        return not self._core_answers and not all(each.value for each in awake)
+        return not self._core.has_routes and self._gauges.say_asleep
 
-    async def _ask_core(self, path: str) -> _Answer | None:
-        """None if the route is missing, or a proxy keeps it from us."""
-        reply = await self.client.offered(path)
-        return usable(reply.require_ok().json, _Answer) if reply and reply.status not in (401, 403) else None
+    @property
+    def _why_asleep(self) -> str:
+        return _ASLEEP if self._core.is_asleep else ""
 
-    async def _weight_version(self) -> str:
-        """The core answers this too. Data-parallel ranks that differ give an error, and then no version is true."""
-        reply = await self.client.offered("/weight_info")
-        return usable(reply.json, _Answer).weight_version if reply and reply.ok else ""
-
-    def _may_have_request(self, reading: _Reading) -> bool:
+    def _may_have_request(self, reading: Reading) -> bool:
         return reading.files is None or reading.files > min(self._recent_files, default=0)
 
-    async def _read(self) -> _Reading:
-        metrics = await self.client.metrics(*_READ)
-        self._metrics = metrics or self._metrics  # One failed scrape must not change the card.
-        return _Reading.of(metrics) if metrics else _Reading()
-
-    async def _read_count(self) -> _Reading:
-        if (reading := await self._read()).requests is None:
+    async def _read_count(self) -> Reading:
+        if (reading := await self._gauges.read()).requests is None:
             raise NotReady("failing", "/metrics gave no count")
         return reading
 
     async def _learn_routes(self) -> None:
         version = (await self.client.tells(_Answer, "/version") or _Answer()).version
-        self._pause_is_sleep = [int(part) for part in re.findall(r"\d{1,9}", version)[:2]] >= [0, 33]
+        self._core.pause_is_sleep = [int(part) for part in re.findall(r"\d{1,9}", version)[:2]] >= [0, 33]
         self._model_type = await self.type_by_routes()
         self._loads_adapters = await self.has_route("/v1/load_lora_adapter")
         self._has_health_generate = True
@@ -226,7 +188,7 @@ class Vllm(Engine):
             path, request["input"] = POOLING_ROUTES["Embedding" if self._model_type == "Embedding" else "Pooling"], [1]
         else:
             path, request["prompt"], request["max_tokens"] = "/v1/completions", [1], 1
-        ranks = sorted({each.labels.get("engine", "0") for each in self._metrics.series(_QUEUES[0])})
+        ranks = sorted({each.labels.get("engine", "0") for each in self._gauges.latest.series(QUEUES[0])})
         for headers in [{"X-data-parallel-rank": rank} for rank in ranks] if len(ranks) > 1 else [{}]:
             self._takes_our_request = await self.completes(path, request, headers)
             if not self._takes_our_request:
@@ -237,17 +199,17 @@ class Vllm(Engine):
         caveats = []
         if not facts.counts_requests:
             caveats.append("requests in flight and KV capacity: vLLM shows neither with --disable-log-stats")
-        if not (self._core_answers or self._has_health_generate):
+        if not (self._core.has_routes or self._has_health_generate):
             if not self._takes_our_request:
                 caveats.append("a hung core: this vLLM refuses a one-token request, and 0.35 would need none")
-            elif not self._metrics.series(_STEPS):
+            elif not self._gauges.latest.series(STEPS):
                 caveats.append("whether a full queue moves: that needs vLLM 0.35, or no --disable-log-stats")
         return caveats
 
 
 def _add_cache(card: Fields, metrics: Metrics) -> None:
     """There is one series for each data-parallel rank, and its labels are text, "None" included."""
-    if caches := [each.labels for each in metrics.series(_CACHE)]:
+    if caches := [each.labels for each in metrics.series(CACHE)]:
         config = card["runtime_config"]
         ranks = config["data_parallel_size"] = len({labels.get("engine") for labels in caches})
         size, blocks = (re.fullmatch(r"\d{1,18}", caches[0].get(name, "")) for name in ("block_size", "num_gpu_blocks"))
