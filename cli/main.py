@@ -8,7 +8,7 @@ from importlib import import_module
 
 import typer
 
-from . import help, streams
+from . import help, streams, values
 
 HELP = """Which LLM workers can take a request right now, and what each can do.
 
@@ -78,6 +78,7 @@ def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # So that Ctrl-C during the imports prints no traceback.
     streams.prepare()
+    values.convert_plain_ones()
     app = typer.Typer(
         no_args_is_help=True,
         pretty_exceptions_enable=False,  # They would print local variables, secrets among them.

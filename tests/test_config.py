@@ -142,10 +142,10 @@ async def test_the_schemas_take_what_rollbook_takes():
 
 
 @pytest.mark.slow
-def test_only_a_file_loads_pydantic():
+def test_a_sidecar_with_no_file_loads_nothing_heavy():
     code = """
-import sys, rollbook.watchers, rollbook.cli.commands.register as command
+import sys, rollbook.cli.commands.register as command
 command.worker_spec({"url": "http://a:1"})
-assert "pydantic" not in sys.modules
+assert not sys.modules.keys() & {"pydantic", "aiohttp", "rollbook.watchers"}
 """
     subprocess.run([sys.executable, "-c", code], check=True)

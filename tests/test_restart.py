@@ -11,7 +11,7 @@ from rollbook.discovery._support.tasks import background, gather
 from rollbook.discovery.sidecar.config import worker_spec
 from rollbook.discovery.sidecar.engines.client import NotReady
 from rollbook.discovery.sidecar.monitor import Monitor
-from rollbook.discovery.sidecar.probes import open_probe
+from rollbook.discovery.sidecar.probes import probe_for
 from rollbook.watchers import Unproved, WouldEmpty, announce, cordon, restart, watch
 from tests.rig.draining import idle_worker
 from tests.rig.ports import free_port
@@ -273,9 +273,9 @@ async def test_a_late_verdict_on_the_old_engine_spares_the_new_one(monkeypatch):
         return 0
 
     spec = worker_spec({"url": "http://127.0.0.1:1"})
-    async with open_probe(spec, spec.url) as probe:
-        monitor = Monitor(spec, spec.url, probe)
-        monitor.observe("ok")
-        monkeypatch.setattr(monitor, "_open_connections", restart_meanwhile)
-        await monitor._fail(NotReady("dead", "refused"))
-        assert monitor.standing.state == "ready"
+    probe = probe_for(spec, spec.url)
+    monitor = Monitor(spec, spec.url, probe)
+    monitor.observe("ok")
+    monkeypatch.setattr(monitor, "_open_connections", restart_meanwhile)
+    await monitor._fail(NotReady("dead", "refused"))
+    assert monitor.standing.state == "ready"

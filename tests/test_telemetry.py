@@ -109,4 +109,5 @@ async def test_nothing_heavy_is_imported_unless_it_is_used(cluster):
         await finish(Process(sys.executable, "-Ximporttime", "-m", "rollbook.cli", "ls", "--etcd", cluster.endpoints))
     ).err
     assert "rollbook.watchers.join" in imports
-    assert not any(name in imports for name in ("opentelemetry.sdk", "aiohttp", "cryptography", "prometheus_client"))
+    heavy = "opentelemetry.sdk", "aiohttp", "cryptography", "prometheus_client", "pydantic_core"
+    assert not any(name in imports for name in heavy)

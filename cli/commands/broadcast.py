@@ -13,9 +13,10 @@ from rollbook.watchers import Selector, routing
 from rollbook.watchers.routing import BroadcastResult, HttpError, Outcome
 from rollbook.watchers.routing.selection import no_match
 
-from ..options import EtcdOption, JsonOption, RelayOption, WhereOption, watched
+from ..options import EtcdOption, JsonOption, RelayOption, WhereOption
 from ..output import print_json, print_table, say, warn
 from ..runner import FAILED, command
+from ..watching import watched
 
 
 @command()

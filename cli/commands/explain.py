@@ -25,10 +25,11 @@ from rollbook.watchers.monitoring.remote import read_events
 from rollbook.watchers.outputs.snapshot_json import explanation_document
 from rollbook.watchers.sources.relay import relay_addresses
 
-from ..options import WORKER_HELP, EtcdOption, JsonOption, RelayOption, as_registered, is_relayed, watched
+from ..options import WORKER_HELP, EtcdOption, JsonOption, RelayOption, as_registered, is_relayed
 from ..output import age, date, print_json, print_table, say
 from ..runner import command
 from ..tables import capacity, hold_lines, overwritten, standing
+from ..watching import watched
 
 _ASK = "if it has left, `rollbook events --worker` tells how"
 

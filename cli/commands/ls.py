@@ -2,10 +2,11 @@
 
 from rollbook.watchers.outputs.snapshot_json import snapshot_document
 
-from ..options import EtcdOption, JsonOption, RelayOption, ScopeArgument, WhereOption, WideOption, watched
+from ..options import EtcdOption, JsonOption, RelayOption, ScopeArgument, WhereOption, WideOption
 from ..output import print_json
 from ..runner import command
 from ..tables import print_snapshot
+from ..watching import watched
 
 
 @command()

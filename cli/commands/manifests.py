@@ -9,10 +9,11 @@ from rollbook.discovery import InvalidInput
 from rollbook.discovery.format.keys import check_namespace, format_scope
 from rollbook.watchers.control.manifests import as_document
 
-from ..options import EtcdOption, JsonOption, RelayOption, watched
+from ..options import EtcdOption, JsonOption, RelayOption
 from ..output import print_json, warn
 from ..runner import command
 from ..streams import write
+from ..watching import watched
 
 
 @command()

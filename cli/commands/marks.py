@@ -11,10 +11,11 @@ from rollbook.watchers.fleet.entries import state_of
 from rollbook.watchers.outputs.snapshot_json import entry_document
 
 from ..acting import DryRunOption, ScopeOption, WorkerArgument, located, report, seconds_of, target_arguments
-from ..options import EtcdOption, JsonOption, RelayOption, ScopeArgument, WhereOption, connected, watched
+from ..options import EtcdOption, JsonOption, RelayOption, ScopeArgument, WhereOption, connected
 from ..output import listed, print_json, print_table, say
 from ..runner import command
 from ..tables import hold_lines
+from ..watching import watched
 
 marks = typer.Typer(no_args_is_help=True, help="Cordons and operators' taints, which outlive a worker's lease.")
 

@@ -13,20 +13,11 @@ from rollbook.watchers.control.actions import clear_last_words
 from rollbook.watchers.fleet.model_reports import ModelReport, model_reports, unplaced_crashes
 from rollbook.watchers.monitoring.remote import prune_models, read_models
 
-from ..options import (
-    EtcdOption,
-    JsonOption,
-    RelayOption,
-    ScopeArgument,
-    WhereOption,
-    WideOption,
-    connected,
-    is_relayed,
-    watched,
-)
+from ..options import EtcdOption, JsonOption, RelayOption, ScopeArgument, WhereOption, WideOption, connected, is_relayed
 from ..output import age, print_json, print_table, say, warn
 from ..runner import CANNOT_KNOW, FAILED, command
 from ..tables import capacity, standing
+from ..watching import watched
 
 _MOST_NAMED = 5
 

@@ -16,9 +16,10 @@ from rollbook.watchers.driving.push.ledger import default_ledger
 from rollbook.watchers.outputs.http_workers import http_url
 from rollbook.watchers.outputs.options import refuse_preferences
 
-from ..options import EtcdOption, RelayOption, ScopeArgument, WhereOption, watched_patiently
+from ..options import EtcdOption, RelayOption, ScopeArgument, WhereOption
 from ..output import say, warn
 from ..runner import command
+from ..watching import watched_patiently
 
 
 @command(log=logging.WARNING, endless=True)

@@ -13,10 +13,11 @@ from rollbook.watchers import Selector, Snapshot, routing
 from rollbook.watchers.fleet.index import matching
 from rollbook.watchers.outputs.snapshot_json import snapshot_document
 
-from ..options import EtcdOption, JsonOption, RelayOption, ScopeArgument, WhereOption, watched
+from ..options import EtcdOption, JsonOption, RelayOption, ScopeArgument, WhereOption
 from ..output import print_json, say, warn
 from ..runner import command
 from ..tables import standing
+from ..watching import watched
 
 
 @command(log=logging.WARNING)

@@ -17,10 +17,11 @@ from rollbook.watchers.outputs.one_model import OneModel
 from rollbook.watchers.outputs.options import DEFAULT_LISTEN, STAMP_PATH, Options
 from rollbook.watchers.outputs.snapshot_json import snapshot_document
 
-from ..options import EtcdOption, RelayOption, ScopeArgument, WhereOption, watched, watched_patiently
+from ..options import EtcdOption, RelayOption, ScopeArgument, WhereOption
 from ..output import print_json, say, warn
 from ..runner import command
 from ..tables import describe_changes, print_snapshot, standing
+from ..watching import watched, watched_patiently
 
 
 @command(endless=True)

@@ -21,9 +21,13 @@ async def read_body(response: "ClientResponse") -> bytes:
     body = bytearray()
     while chunk := await response.content.readany():
         body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise InvalidInput(f"an HTTP answer is larger than {MAX_BODY_BYTES >> 20} MiB")
+        check_body_size(body)
     return bytes(body)
+
+
+def check_body_size(body: bytearray) -> None:
+    if len(body) > MAX_BODY_BYTES:
+        raise InvalidInput(f"an HTTP answer is larger than {MAX_BODY_BYTES >> 20} MiB")
 
 
 @asynccontextmanager

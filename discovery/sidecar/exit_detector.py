@@ -5,7 +5,8 @@ from contextlib import suppress
 
 import anyio
 
-from .engines.client import NotReady, socket_address, unreachable
+from .._support.addresses import socket_address
+from .engines.client import NotReady, unreachable
 from .probes import Probe
 
 PAUSE = 0.25

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import anyio
 
+from .._support.addresses import socket_address
 from .._support.latest import Latest
 from .._support.tasks import background
 from .._support.telemetry import log
 from .config import WorkerSpec
-from .engines.client import NotReady, socket_address
+from .engines.client import NotReady
 from .engines.engine import Facts
 from .exit_detector import detect_exit
 from .lifecycle import Signal, Standing

@@ -7,11 +7,10 @@ from contextlib import ExitStack, suppress
 
 import anyio
 
-from .._support.addresses import host_and_port
+from .._support.addresses import host_and_port, socket_address
 from .._support.open_files import RESERVED_FILES, file_limit
 from ..errors import InvalidInput
 from .config import WorkerSpec
-from .engines.client import socket_address
 
 # The exit detector's connection, a probe, its look at the metrics, and a count.
 _FILES_TO_PROBE = 4

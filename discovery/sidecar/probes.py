@@ -1,23 +1,20 @@
 """The ways to ask whether an engine can serve."""
 
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from functools import cache
 from typing import Any
 
-import aiohttp
 import anyio
 import grpc
 from grpc_health.v1 import health_pb2
 
-from .._support.addresses import host_and_port
+from .._support.addresses import host_and_port, socket_address
 from .._support.rpc import guarded, open_channel
 from .._support.secrets import bearer, secret_from_env, secret_from_file
 from ..errors import InvalidInput
 from .config import WorkerSpec
 from .engines import detect
-from .engines.client import Client, NotReady, socket_address, unreachable
+from .engines.client import Client, NotReady, unreachable
 from .engines.engine import Engine, Facts
 
 _BETWEEN_GLANCES = 0.25
@@ -145,28 +142,21 @@ class HttpProbe(Probe):
         return facts
 
 
-@asynccontextmanager
-async def open_probe(spec: WorkerSpec, url: str) -> AsyncIterator[Probe]:
+def probe_for(spec: WorkerSpec, url: str) -> Probe:
     kind, patience = spec.probe_kind, spec.patience
     ca = _read_ca(spec.ca_file) if spec.ca_file else None
     if kind == "none":
-        yield Probe()
-    elif kind == "tcp" or kind.startswith("grpc"):
+        return Probe()
+    if kind == "tcp" or kind.startswith("grpc"):
         asked = spec.probe_url or url
         probe = TcpProbe(asked, patience) if kind == "tcp" else GrpcProbe(asked, patience, kind[5:], ca)
         probe.bears_idle_connection &= asked == url
-        yield probe
-    else:
-        key = (
-            secret_from_file(spec.api_key_file, "api_key_file")
-            if spec.api_key_file
-            else secret_from_env(spec.api_key_env)
-        )
-        # A kept connection that the engine closes just then would look like a failure.
-        connector = aiohttp.TCPConnector(force_close=True, ssl=_trusting(ca) if ca else True)
-        async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as session:
-            client = Client(session, url, spec.probe_url.rstrip("/"), bearer(key), patience)
-            yield HttpProbe(client, None if kind == "engine" else kind, bool(spec.given_name) or spec.headless)
+        return probe
+    key = (
+        secret_from_file(spec.api_key_file, "api_key_file") if spec.api_key_file else secret_from_env(spec.api_key_env)
+    )
+    client = Client(url, spec.probe_url.rstrip("/"), bearer(key), _trusting(ca) if ca else None, patience)
+    return HttpProbe(client, None if kind == "engine" else kind, bool(spec.given_name) or spec.headless)
 
 
 def _read_ca(path: str) -> str:

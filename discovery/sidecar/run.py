@@ -7,7 +7,7 @@ from functools import partial
 import anyio
 from anyio.abc import TaskStatus
 
-from .._support.addresses import host_and_port, is_this_host, reachable_url
+from .._support.addresses import host_and_port, is_this_host, reachable_url, socket_address
 from .._support.backoff import Backoff
 from .._support.latest import Latest
 from .._support.tasks import background, gather, leaves
@@ -17,7 +17,6 @@ from ..etcd import Etcd
 from ..etcd.leases import LeaseRenewer
 from .child import Child, check_command, launch
 from .config import WorkerSpec
-from .engines.client import socket_address
 from .exit_detector import PAUSE
 from .leaving import drain_own
 from .lifecycle import FORGIVEN_AFTER, LONGEST_PROBATION
@@ -25,7 +24,7 @@ from .listing import SETTLE, is_held
 from .listings import Listings
 from .monitor import Monitor, Observation
 from .preflight import check_file_limit, check_port_is_free, claim_port, listens
-from .probes import Probe, open_probe
+from .probes import Probe, probe_for
 
 # The exit detectors of one sidecar make at most this many connections a second.
 _CONNECTIONS_A_SECOND = 100
@@ -48,7 +47,7 @@ async def run_sidecar(
         for spec in specs:
             url = await _callable_url(spec, etcd)
             check_command(spec)
-            probe = await stack.enter_async_context(open_probe(spec, url))
+            probe = probe_for(spec, url)
             sidecars.append(sidecar := _Sidecar(etcd, spec, url, probe, stops, len(specs)))
             if spec.command and url and (spec.probe_kind != "none" or await is_this_host(socket_address(url)[0])):
                 await sidecar.check_port()

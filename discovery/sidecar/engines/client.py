@@ -1,22 +1,22 @@
 """Asking an engine over HTTP."""
 
 import errno
+import ssl
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urljoin, urlsplit
 
-import aiohttp
 import anyio
+import h11
 import msgspec
 from msgspec import Struct
 
-from ..._support.addresses import host_and_port
-from ..._support.http import read_body
+from ..._support.addresses import host_and_port, socket_address
 from ...errors import InvalidInput
 from ..lifecycle import Signal
+from .http1 import CannotConnect, exchange
 from .metrics import Metrics
 
-T = TypeVar("T")
 S = TypeVar("S", bound=Struct)
 
 NO_SUCH_ROUTE = 404, 405, 501
@@ -83,12 +83,12 @@ class Client:
     """Every failure to get an answer is raised as `NotReady`. Each answer has `patience` seconds of its own."""
 
     def __init__(
-        self, session: aiohttp.ClientSession, url: str, probe_url: str, key: dict[str, str], patience: float
+        self, url: str, probe_url: str, key: dict[str, str], tls: ssl.SSLContext | None, patience: float
     ) -> None:
         self.patience = patience
         self.server = ""
         """The last `Server` header at the engine's own address."""
-        self._session, self._url, self._probe_url, self._key = session, url, probe_url or url, key
+        self._url, self._probe_url, self._key, self._tls = url, probe_url or url, key, tls
         self._absent: set[str] = set()
 
     def forget_routes(self) -> None:
@@ -137,32 +137,29 @@ class Client:
         base = self._probe_url if is_health or route in _ON_PROBE_URL else self._url
         exposed = self._url.startswith("https") and not base.startswith("https")
         url, headers = base + path, (headers or {}) | ({} if exposed else self._key)
+        if json is not None:
+            headers["Content-Type"] = "application/json"
+        body = b"" if json is None else msgspec.json.encode(json)
         try:
             for _ in range(_MOST_REDIRECTS):
-                async with self._session.request(
-                    method, url, json=json, headers=headers, allow_redirects=False
-                ) as response:
-                    body = await read_body(response)
-                url = urljoin(url, response.headers.get("Location", ""))
+                response = await exchange(method, url, headers, body, self._tls)
+                url = urljoin(url, response.headers.get("location", ""))
                 if response.status not in _REDIRECTS or _origin(url) != _origin(base):
                     break
-        except aiohttp.ClientConnectorCertificateError as error:
-            why = getattr(error.certificate_error, "verify_message", "")
+        except ssl.SSLCertVerificationError as error:
+            why = error.verify_message
             raise NotReady("failing", f"its certificate is not trusted ({why}); see --ca-file") from None
-        except aiohttp.ClientConnectorError as error:
-            raise unreachable(error.__cause__ or error, error.host, error.port or 0) from None
+        except CannotConnect as error:
+            raise unreachable(error.__cause__ or error, *socket_address(base)) from None
+        except ssl.SSLError as error:
+            raise unreachable(error, *socket_address(base)) from None
         except InvalidInput as error:
             raise NotReady("failing", str(error)) from None
-        except (aiohttp.ClientError, ValueError) as error:
+        except (h11.ProtocolError, anyio.BrokenResourceError, anyio.EndOfStream, OSError, ValueError) as error:
             raise NotReady("failing", f"it gave no HTTP answer ({type(error).__name__})") from None
         if base == self._url:
-            self.server = response.headers.get("Server", "unnamed")
-        return Reply(route, response.status, body)
-
-
-def socket_address(url: str) -> tuple[str, int]:
-    parts = urlsplit(url)
-    return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+            self.server = response.headers.get("server", "unnamed")
+        return Reply(route, response.status, response.body)
 
 
 def _origin(url: str) -> object:
