@@ -1,9 +1,12 @@
 """`serve` with 1,000 subscribers, and beside etcd's grpc-proxy"""
 
 import asyncio
+import re
 import statistics
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import product
+from typing import NamedTuple
 
 import grpc
 
@@ -22,18 +25,42 @@ SUBSCRIBERS, CONNECTIONS, UPDATES = 1000, 50, 40
 LOAD_SECONDS = 4
 
 
-async def fan_out(address, pid, change):
-    """Milliseconds until the last subscriber has an update, the server's CPU for it, and its size."""
+@asynccontextmanager
+async def subscribed(address, subscribe, subscribers, connections):
+    """Streams that have had all that a server sends first."""
     async with AsyncExitStack() as stack:
         options = [("grpc.use_local_subchannel_pool", 1)]
         channels = [
-            await stack.enter_async_context(grpc.aio.insecure_channel(address, options)) for _ in range(CONNECTIONS)
+            await stack.enter_async_context(grpc.aio.insecure_channel(address, options)) for _ in range(connections)
         ]
-        streams = []
-        for number in range(SUBSCRIBERS):
-            streams.append(channels[number % CONNECTIONS].unary_stream(f"/{SERVICE}/Watch")(b""))
-            while any(first := await streams[-1].read()) and pb.Update.FromString(first).more:
-                pass
+        yield [await subscribe(channels[number % connections]) for number in range(subscribers)]
+
+
+async def to_serve(channel):
+    stream = channel.unary_stream(f"/{SERVICE}/Watch")(b"")
+    while any(first := await stream.read()) and pb.Update.FromString(first).more:
+        pass
+    return stream
+
+
+async def to_proxy(channel):
+    stream = channel.stream_stream("/etcdserverpb.Watch/Watch")(wait_for_ready=True)
+    await stream.write(etcd_pb2.Watch(create={"key": b"v1/instances/", "range_end": b"v1/mdc0"}).SerializeToString())
+    await stream.read()
+    return stream
+
+
+@asynccontextmanager
+async def serving(cluster):
+    with rollbook("serve", "--grpc", "127.0.0.1:0", etcd=cluster.endpoints) as server:
+        address = (await server.says("gRPC on")).partition(",")[0]
+        await run_command("wait", "--relay", address)
+        yield address, server.pid
+
+
+async def fan_out(address, pid, change):
+    """Milliseconds until the last subscriber has an update, the server's CPU for it, and its size."""
+    async with subscribed(address, to_serve, SUBSCRIBERS, CONNECTIONS) as streams:
         times, cpu = [], cpu_seconds(pid)
         for step in range(UPDATES):
             reads = asyncio.gather(*(stream.read() for stream in streams))
@@ -45,59 +72,54 @@ async def fan_out(address, pid, change):
         return statistics.median(times), (cpu_seconds(pid) - cpu) / UPDATES * 1e3, len(received[0]), resident_mib(pid)
 
 
-async def under_load(etcd, pid, open_stream, rate):
-    """The server's CPU for each change, and how long after the last one all of 100 subscribers have had it."""
+class Load(NamedTuple):
+    cpu_ms: float
+    """The server's, for each change."""
+    lag_ms: float
+    """The 95th percentile of the time from a put until the subscriber that came last has it."""
+    bytes: float
+    """That a subscriber gets for each change."""
 
-    async def read_to(stream, marker):
-        while marker not in await stream.read():
-            pass
 
-    last = f"last-{time.time()}"
-    updates = [card(step % 200, taints=[f"{last[5:]}.{step}"]) for step in range(LOAD_SECONDS * rate)]
-    streams = [await open_stream() for _ in range(100)]
-    reads, cpu = asyncio.gather(*(read_to(each, last.encode()) for each in streams)), cpu_seconds(pid)
-    started = time.monotonic()
+async def under_load(etcd, pid, streams, rate):
+    """Changes the workers' cards in turn, and ends once every subscriber has had the last change."""
+    tag, changes = f"load-{time.time_ns()}-", LOAD_SECONDS * rate
+    updates = [card(step % 200, taints=[f"{tag}{step}"]) for step in range(changes)]
+    last, sent, received = f"{tag}{changes - 1}".encode(), {}, []
+
+    async def read(stream):
+        message = b""
+        while last not in message:
+            message = await stream.read()
+            if stream is streams[-1]:
+                received.append((time.monotonic(), message))
 
     async def put(step, update):
         await asyncio.sleep(started + step / rate - time.monotonic())
+        sent[step] = time.monotonic()
         await write(etcd, update)
 
-    await asyncio.gather(*(put(*each) for each in enumerate(updates)))
-    sent = time.monotonic()
-    await write(etcd, card(0, taints=[last]))
-    await reads
-    lag, cpu = time.monotonic() - sent, cpu_seconds(pid) - cpu
-    for stream in streams:
-        stream.cancel()
-    return cpu / len(updates) * 1e3, lag * 1e3
+    started, cpu = time.monotonic() + 0.1, cpu_seconds(pid)
+    await asyncio.gather(*map(read, streams), *(put(*each) for each in enumerate(updates)))
+    cpu = cpu_seconds(pid) - cpu
+    seen = {int(step): at for at, message in received for step in re.findall(rf"{tag}(\d+)\"".encode(), message)}
+    lag = statistics.quantiles((at - sent[step] for step, at in seen.items()), n=20)[-1]
+    return Load(cpu / changes * 1e3, lag * 1e3, sum(len(message) for _, message in received) / changes)
 
 
 async def beside_the_proxy():
-    async def from_serve():
-        await (stream := ours.unary_stream(f"/{SERVICE}/Watch")(b"")).read()
-        return stream
-
-    async def from_proxy():
-        stream = theirs.stream_stream("/etcdserverpb.Watch/Watch")()
-        await stream.write(
-            etcd_pb2.Watch(create={"key": b"v1/instances/", "range_end": b"v1/mdc0"}).SerializeToString()
-        )
-        await stream.read()
-        return stream
-
+    goals = {20: within("proxy", 1), 400: better_than("proxy", 2)}
     async with stocked(fleet(200)) as (cluster, etcd):
-        for rate, goal in (20, within("proxy", 1)), (400, better_than("proxy", 2)):
-            with rollbook("serve", "--grpc", "127.0.0.1:0", etcd=cluster.endpoints) as server:
-                address = (await server.says("gRPC on")).partition(",")[0]
-                await run_command("wait", "--relay", address)
-                async with grpc.aio.insecure_channel(address) as ours:
-                    cpu, lag = await under_load(etcd, server.pid, from_serve, rate)
+        for connections, rate in product((100, 1), goals):
+            async with serving(cluster) as (address, pid), subscribed(address, to_serve, 100, connections) as streams:
+                ours = await under_load(etcd, pid, streams, rate)
             with cluster.grpc_proxy() as address:
-                async with grpc.aio.insecure_channel(address) as theirs:
-                    await theirs.channel_ready()
-                    its_cpu, its_lag = await under_load(etcd, cluster.proxy_pid, from_proxy, rate)
-            show(f"100 subscribers, {rate} changes a second: CPU for each change", cpu, "ms", goal, proxy=its_cpu)
-            show(f"100 subscribers, {rate} changes a second: lag", lag, "ms", at_most(50), proxy=its_lag)
+                async with subscribed(address, to_proxy, 100, connections) as streams:
+                    its = await under_load(etcd, cluster.proxy_pid, streams, rate)
+            name = f"100 subscribers on {connections} connection{'s' * (connections > 1)}, {rate} changes a second"
+            show(f"{name}: CPU for each change", ours.cpu_ms, "ms", goals[rate], proxy=its.cpu_ms)
+            show(f"{name}: lag", ours.lag_ms, "ms", at_most(50), proxy=its.lag_ms)
+    show("What a subscriber gets for each change", ours.bytes, "bytes", proxy=its.bytes)
 
 
 async def run():
@@ -107,12 +129,8 @@ async def run():
 
 async def with_a_thousand():
     async with stocked(fleet(200)) as (cluster, etcd):
-        with rollbook("serve", "--grpc", "127.0.0.1:0", etcd=cluster.endpoints) as server:
-            address = (await server.says("gRPC on")).partition(",")[0]
-            await run_command("wait", "--relay", address)
-            last, cpu, size, mib = await fan_out(
-                address, server.pid, lambda step: write(etcd, card(1, taints=[str(step)]))
-            )
+        async with serving(cluster) as (address, pid):
+            last, cpu, size, mib = await fan_out(address, pid, lambda step: write(etcd, card(1, taints=[str(step)])))
             show("etcd watchers: the fleet's, and that of its own record", cluster.watchers(), "", at_most(2))
     async with subject("bare_relay.py", size) as bare:
         address = (await bare.event("listening"))["address"]
