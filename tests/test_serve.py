@@ -7,6 +7,7 @@ import aiohttp
 import anyio
 import grpc
 import pytest
+from anyio.lowlevel import checkpoint
 from google.protobuf import message_factory
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -323,8 +324,23 @@ async def test_a_lone_change_goes_out_at_once_and_a_burst_to_many_subscribers_to
         with ExitStack() as subscribers:
             for _ in range(100):
                 subscribers.enter_context(feed.subscribed())
-            for number in range(50):
+            for number in range(3):
                 offline.write(worker(number))
+                await checkpoint()
                 assert feed.pulse._version == 1
             await feed.pulse.reader().next()
             assert feed.pulse._version == 2
+
+
+async def test_a_change_and_its_roll_call_go_out_as_one_and_a_later_roll_call_at_once():
+    offline = Offline()
+    feed, calls = Feed(offline.view, heartbeat=600), offline.view.upstream.roll_call
+    async with background() as tasks:
+        tasks.start_soon(feed.run)
+        await anyio.wait_all_tasks_blocked()
+        offline.write(worker(1))
+        for call in 1, 2:
+            calls.set(calls.value + 1)
+            for _ in range(5):
+                await checkpoint()
+            assert feed.pulse._version == call

@@ -19,6 +19,7 @@ from ..wire.updates import PART_BYTES, entry_update
 T = TypeVar("T")
 
 _RECENT_DELTAS = 8
+_MOST_SHARED = 256  # Entries. A rest gathers about this many at the highest rate that etcd takes.
 # One thread renders at a time. Each further one would take a share of the interpreter from the event loop.
 _turn_to_render = RunVar[anyio.Lock]("turn to render")
 
@@ -48,7 +49,7 @@ class Encoder:
                 return parts
         entries, lost = newer.changes_since(older).entries(), self._view.upstream.lost
         lazy = self._parts(self._head(), sorted(entries.items()), {name for name in entries if name in lost})
-        if len(entries) > 64:  # Made as it is sent, so that a slow subscriber holds one part at a time.
+        if len(entries) > _MOST_SHARED:  # Made as it is sent, so that a slow subscriber holds one part at a time.
             return lazy
         self._recent = [(older, newer, parts := list(lazy)), *self._recent[: _RECENT_DELTAS - 1]]
         return parts

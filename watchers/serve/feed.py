@@ -11,8 +11,9 @@ from rollbook.discovery._support.latest import Latest
 from ..sources.publisher import Publisher
 from .encoder import Encoder
 
-# In seconds. Writing to one subscriber takes about a fifth of its rest.
-_REST_FOR_EACH, _SHORTEST_REST, _LONGEST_REST = 0.0003, 0.002, 0.03
+# In seconds. Writing to one subscriber takes about a fifth of its rest. The longest keeps a change's lag under 50 ms.
+_REST_FOR_EACH, _SHORTEST_REST, _LONGEST_REST = 0.0004, 0.0025, 0.038
+_DELTA_BYTES_PER_SECOND = 4 << 20
 
 
 class Feed:
@@ -25,18 +26,21 @@ class Feed:
         self.view = view
         self.encoder = Encoder(view)
         self.pulse: Latest[object] = Latest(None)
-        """Set after snapshots, and on each roll call and heartbeat."""
+        """Set after snapshots, and on each roll call and heartbeat. Its readers look at the view for what is new."""
         self._heartbeat = heartbeat
         self._subscribers = 0
+        self._rest = 0.0
         self._is_resting = self._has_news = False
+        self._passed_call = view.upstream.roll_call.value
 
     async def run(self) -> None:
         calls = self.view.upstream.roll_call.reader()
         with self.view.listening(self._note):
             while True:
                 with anyio.move_on_after(self._heartbeat):
-                    await calls.next()
-                self.pulse.set(None)
+                    while await calls.next() == self._passed_call:
+                        pass
+                self._pulse()
 
     @contextmanager
     def subscribed(self) -> Iterator[None]:
@@ -46,16 +50,26 @@ class Feed:
         finally:
             self._subscribers -= 1
 
+    def pause_after(self, delta: bytes) -> float:
+        """For one subscriber, where the rest is too short for a delta this large, as when a large group forms."""
+        pause = len(delta) / _DELTA_BYTES_PER_SECOND
+        return pause if pause > self._rest + _SHORTEST_REST else 0
+
     def _note(self, _: object) -> None:
         self._has_news = True
         if not self._is_resting:
-            self._pass_on()
+            # The snapshot's roll call follows in this turn of the loop, and one write should carry both.
+            self._is_resting = True
+            asyncio.get_running_loop().call_soon(self._pass_on)
 
     def _pass_on(self) -> None:
-        rest = min(self._subscribers * _REST_FOR_EACH, _LONGEST_REST)
-        self._is_resting = self._has_news and rest >= _SHORTEST_REST
+        self._rest = min(self._subscribers * _REST_FOR_EACH, _LONGEST_REST)
+        self._is_resting = self._has_news and self._rest >= _SHORTEST_REST
         if self._is_resting:
-            asyncio.get_running_loop().call_later(rest, self._pass_on)
+            asyncio.get_running_loop().call_later(self._rest, self._pass_on)
         if self._has_news:
-            self._has_news = False
-            self.pulse.set(None)
+            self._pulse()
+
+    def _pulse(self) -> None:
+        self._has_news, self._passed_call = False, self.view.upstream.roll_call.value
+        self.pulse.set(None)

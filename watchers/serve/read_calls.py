@@ -27,10 +27,6 @@ from .hub import Hub
 
 Context = Any  # grpc.aio's servicer context. Writing bytes to it sends them as they are.
 
-# A pause after a large delta lets the next changes merge, as when a large group forms rank by rank.
-_LARGE_DELTA_BYTES = 16 << 10
-_DELTA_BYTES_PER_SECOND = 4 << 20
-
 
 class ReadCalls:
     def __init__(self, hub: Hub) -> None:
@@ -59,8 +55,8 @@ class ReadCalls:
                     if sent is not older:
                         for part in encoder.delta(older):
                             await context.write(part)
-                        if len(part) > _LARGE_DELTA_BYTES:
-                            await anyio.sleep(len(part) / _DELTA_BYTES_PER_SECOND)
+                        if pause := feed.pause_after(part):
+                            await anyio.sleep(pause)
                     elif request.heartbeats:
                         await context.write(encoder.heartbeat())
                     if called != answered:
