@@ -2,8 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Container, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Mapping
 
 from msgspec.structs import replace
 
@@ -22,8 +21,7 @@ from ..fleet.entries import (
     state_of,
 )
 from ..fleet.model_reports import Cause, Duty, Memory, ModelReport, model_reports
-from ..fleet.snapshot import Snapshot
-from ..sources.mirror import Mirror
+from ..fleet.snapshot import Changes, Snapshot
 from .alarms import Alarm, Alarms, report_alarm
 from .event_export import export_event
 from .event_log import EventLog
@@ -93,9 +91,16 @@ class History:
         report_alarm(Alarm(kind, subject, message, ""))
         self._record([Event(kind="alarm", message=f"{kind}: {message}", alarm=kind)])
 
-    def advance(self, snapshot: Snapshot, lost: Container[str], unmarked_by: Mapping[str, str] = NOTHING) -> None:
+    def advance(
+        self,
+        snapshot: Snapshot,
+        lost: Container[str],
+        unmarked_by: Mapping[str, str] = NOTHING,
+        changes: Changes | None = None,
+    ) -> None:
+        """It also reports the alarms. `changes` are those since the last snapshot, if the caller has them already."""
         older, self._seen, now = self._seen, snapshot, self._clock()
-        changes = snapshot.changes_since(older)
+        changes = changes or snapshot.changes_since(older)
         is_late = older.status != "live"
         pairs = {name: (older.get(name), snapshot.get(name)) for name in sorted(changes.verdict_names())}
         served = self._models.advance(pairs.values(), now)
@@ -194,11 +199,3 @@ def _alarm_event(alarm: Alarm, older: Snapshot, snapshot: Snapshot) -> Event:
     was, new = older.get(name), snapshot.get(name)
     fields = subject(was, new) if was or new else {"worker": name, "namespace": namespace_of(name)}
     return Event(kind="alarm", message=message, alarm=alarm.kind, **fields)
-
-
-@contextmanager
-def keeping_history(mirror: Mirror) -> Iterator[History]:
-    """It also reports the view's alarms."""
-    history = History(mirror.view.current)
-    with mirror.view.listening(lambda snapshot: history.advance(snapshot, mirror.lost, mirror.unmarked_by)):
-        yield history

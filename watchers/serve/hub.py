@@ -21,10 +21,11 @@ from ..control.frontends import Listed, stored_records, with_lags
 from ..control.upkeep import Upkeep
 from ..fleet.departed import Departed
 from ..fleet.selector import ANY, Selector
-from ..monitoring.history import History, keeping_history
+from ..fleet.snapshot import Changes, Snapshot
+from ..monitoring.history import History
 from ..sources.direct import EtcdSource
 from ..sources.mirror import Mirror
-from ..sources.narrowed import narrowed
+from ..sources.narrowed import Dispatcher, narrowed
 from ..sources.publisher import Publisher
 from .clients import Clients
 from .feed import Feed
@@ -53,13 +54,17 @@ class Hub:
         async with connecting(replace(self._settings, timeout=math.inf)) as self._etcd:
             await self._etcd.first_try()
             was_away = self._etcd.error is not None
-            async with EtcdSource(self._etcd).open_mirror(()) as mirror, self._feed_of(mirror.view):
+            async with (
+                EtcdSource(self._etcd).open_mirror(()) as mirror,
+                self._feed_of(mirror.view),
+                self.services.share(Dispatcher, mirror.view) as dispatcher,
+            ):
                 upkeep = Upkeep(self._etcd, mirror.view)
                 async with self.clients.announced(self._etcd, mirror.roll_call, upkeep.may_write):
                     if await self.clients.flush():
                         await mirror.prove_current(0)
-                    with keeping_history(mirror) as self._history, mirror.view.listening(self.departed.follow):
-                        self.departed.follow(mirror.view.current)
+                    self._history = History(dispatcher.seen)
+                    with dispatcher.listening(partial(self._remember, mirror)):
                         self._returns_by = time.monotonic() + self.timing.longest_return if was_away else 0
                         self.synced.set(mirror)
                         await upkeep.run()
@@ -101,6 +106,11 @@ class Hub:
         parts = parse_scope(scope)
         async with narrowed(self.services, self.mirror.view, parts, where) as view, self._feed_of(view) as feed:
             yield feed
+
+    def _remember(self, mirror: Mirror, snapshot: Snapshot, changes: Changes) -> None:
+        self.history.advance(snapshot, mirror.lost, mirror.unmarked_by, changes)
+        for worker in changes.removed.values():
+            self.departed.add(worker)
 
     def _feed_of(self, view: Publisher) -> AbstractAsyncContextManager[Feed]:
         return self.services.share(Feed, view, self._settings.timing.heartbeat)

@@ -1,8 +1,8 @@
 """Views of only the workers that a scope and a selector match, routable or not, and of their groups."""
 
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 import anyio
 
@@ -12,7 +12,7 @@ from rollbook.discovery.format.keys import MANIFESTS, Scope, manifest_name, scop
 from ..fleet.entries import Entry, Verdict, as_worker, duty_of, group_name_of
 from ..fleet.index import matching
 from ..fleet.selector import Facet, Selector, facets
-from ..fleet.snapshot import Snapshot
+from ..fleet.snapshot import Changes, Snapshot
 from .publisher import Publisher
 
 Concern = Facet | tuple[Scope]
@@ -33,18 +33,31 @@ async def narrowed(services: Services, parent: Publisher, scope: Scope, where: S
 
 
 class Dispatcher:
-    """Hands each change only to the views that it can concern, so that a thousand cost little more than one."""
+    """Works out each change of a view once, for its listeners and its narrowed views.
+
+    A narrowed view gets only those that can concern it, so that a thousand cost little more than one.
+    """
 
     def __init__(self, parent: Publisher) -> None:
         self.parent = parent
         self.seen = parent.current
         self.all: set[Narrowed] = set()
         self._followers: dict[Concern, set[Narrowed]] = {}
+        self._listeners: list[Callable[[Snapshot, Changes], None]] = []
 
     async def run(self) -> None:
         with self.parent.listening(self.dispatch):
             self.dispatch(self.parent.current)
             await anyio.sleep_forever()
+
+    @contextmanager
+    def listening(self, listener: Callable[[Snapshot, Changes], None]) -> Iterator[None]:
+        """`listener` hears of each snapshot after `seen`, on the event path."""
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
 
     def attach(self, concern: Concern, follower: "Narrowed") -> None:
         self._followers.setdefault(concern, set()).add(follower)
@@ -56,8 +69,14 @@ class Dispatcher:
 
     def dispatch(self, snapshot: Snapshot) -> None:
         older, self.seen = self.seen, snapshot
-        changes, followers = snapshot.changes_since(older), self._followers
-        names = changes.verdict_names()
+        changes = snapshot.changes_since(older)
+        for listener in self._listeners:
+            listener(snapshot, changes)
+        if self.all:
+            self._narrow(older, snapshot, changes)
+
+    def _narrow(self, older: Snapshot, snapshot: Snapshot, changes: Changes) -> None:
+        names, followers = changes.verdict_names(), self._followers
         due: defaultdict[Narrowed, set[str]] = defaultdict(set)
         # For a few followers, looking at a worker costs less than finding out whom it concerns.
         if len(self.all) <= _FEW:
