@@ -3,7 +3,6 @@
 import re
 import shlex
 import sys
-from contextlib import ExitStack
 from importlib import import_module
 
 import pytest
@@ -12,7 +11,7 @@ from rollbook.discovery import register
 from rollbook.discovery.sidecar import read_config_file
 from rollbook.watchers.control.manifests import read_manifest_file
 from tests.rig import reference
-from tests.rig.processes import Process, finish, rollbook, run
+from tests.rig.processes import Process, finish, run
 from tests.rig.programs import ROOT
 from tests.rig.records import CARD, card, registered, write
 from tests.rig.serving import served
@@ -48,14 +47,6 @@ async def test_a_python_block_runs(cluster, etcd, code):
         async with registered(etcd), register(etcd, "default.backend.generate", CARD, url=engine.url):
             env = {"ETCD_ENDPOINTS": cluster.endpoints, "ROLLBOOK_RELAY": serving.grpc}
             assert (await finish(Process(sys.executable, "-c", RUNNER, code, env=env))).err == ""
-
-
-async def test_the_readmes_first_steps_lead_to_a_watched_worker():
-    dev, *others = (shlex.split(line, comments=True)[1:] for line in blocks(PAGES[0], "sh")[1].splitlines())
-    with ExitStack() as stack:
-        address = await stack.enter_context(rollbook(*dev, "--port", "0")).says("ETCD_ENDPOINTS=")
-        *_, watching = (stack.enter_context(rollbook(*arguments, etcd=address)) for arguments in others)
-        await watching.says("http://127.0.0.1:8000")
 
 
 @pytest.mark.slow

@@ -253,22 +253,25 @@ async def test_envoy_with_a_token_and_mutual_tls_confirms_drains_and_outlasts_ou
 
 
 @isolated
-async def test_the_readmes_five_commands_lead_to_a_gateway(model):
-    commands = re.search(r"```sh\n([^`]*bootstrap envoy[^`]*)```", (ROOT / "README.md").read_text())[1]
-    assert len(commands.splitlines()) == 5
-    env = {"PATH": f"{BIN}:{Path(envoy()).parent}:{os.environ['PATH']}", "ROLLBOOK_ETCD_BINARY": conda("etcd")}
+async def test_the_readmes_first_steps_lead_to_a_gateway_and_a_restart(model, tmp_path):
+    _, start, use = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text())
+    (tmp_path / "model.gguf").symlink_to(model)
+    folders = BIN, Path(envoy()).parent, os.environ["PATH"], Path(conda("llama-server")).parent
+    env = {"PATH": ":".join(map(str, folders)), "ROLLBOOK_ETCD_BINARY": conda("etcd"), "LLAMA_ARG_THREADS": "1"}
 
     async def answers():
+        body = chat(3) | {"model": "llama"}
         with suppress(aiohttp.ClientConnectionError):
-            async with aiohttp.request("POST", "http://127.0.0.1:8080/v1/chat/completions", json=chat(3)) as response:
+            async with aiohttp.request("POST", "http://127.0.0.1:8080/v1/chat/completions", json=body) as response:
                 return response.ok and await is_whole(response)
         return False
 
-    with ExitStack() as stack:
-        for port in 8000, 8001:
-            stack.enter_context(Process(*Llama(model, "--port", port).command))
-        stack.enter_context(Process("sh", "-c", commands, env=env))
+    with Process("sh", "-c", f"{start}wait", env=env, cwd=tmp_path):
         await eventually(answers, 60)
+        with Process("sh", "-ec", use, env=env) as terminal:
+            assert await terminal.exits(60) == 0
+            assert '"text_completion"' in terminal.out and terminal.out.count(": done") == 2
+        await eventually(answers)
 
 
 @isolated
