@@ -231,6 +231,10 @@ async def test_a_sidecar_restarts_the_engine_that_it_launched(cluster, etcd, tmp
         assert await request.result() == "whole"
         assert (await live_with(clients.fleet, 1)).workers[before.name].incarnation != before.incarnation
 
+        steps = []
+        await restart(etcd, before.name, force=True, progress=steps.append)
+        assert not any("unhealthy" in step.note for step in steps)  # A second restart is not taken for a crash loop.
+
 
 @pytest.mark.parametrize("counts", [True, False])
 async def test_a_headless_member_restarts_at_once_and_so_only_on_proof(etcd, counts):

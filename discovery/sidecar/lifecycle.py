@@ -88,14 +88,17 @@ class Standing:
     def may_have_requests(self) -> bool:
         return self.state in _SERVING or self.finishing_since is not None
 
-    def after(self, signal: Signal, reason: str, now: float, may_finish: bool = False) -> "Standing":
+    def after(
+        self, signal: Signal, reason: str, now: float, may_finish: bool = False, held: bool = False
+    ) -> "Standing":
+        """While a cordon holds the engine, to leave `ready` is no fall: it may be restarting on purpose."""
         if (self.stopping and signal not in ("dead", "exited")) or (self.exited and signal not in ("launched", "stop")):
             return self
         if self.state == "ready" and signal in ("failing", "loading") and not self.suspect:
             return replace(self, suspect=True)
         state = TRANSITIONS[self.state].get(signal, self.state)
         if signal != "ok":
-            fell = self.state == "ready" and state in ("unhealthy", "gone", "starting")
+            fell = self.state == "ready" and not held and state in ("unhealthy", "gone", "starting")
             finishing = may_finish and self.may_have_requests and state not in _SERVING
             return Standing(
                 state,

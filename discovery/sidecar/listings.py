@@ -31,6 +31,7 @@ class Listings:
         self._listed: dict[str | None, Listing] = {}  # By model; None is the engine's own.
         self._own_model: str | None = None
         """What the engine served while it had one model. That keeps the engine's id."""
+        monitor.is_held = lambda: bool(self._listed) and all(map(is_held, self.registrations))
 
     @property
     def registrations(self) -> list[Registration]:

@@ -48,6 +48,8 @@ class Monitor:
         self.seen = Latest(Observation(Standing("ready", "") if unprobed else Standing(exited=bool(spec.command))))
         self.restart_wanted = Latest(False)
         """Set by any of the engine's workers, and reset by whoever launches it."""
+        self.is_held: Callable[[], bool] = lambda: False
+        """Whether the engine's workers are cordoned. Whoever lists them sets it."""
         self._spec, self._url, self._probe = spec, url, probe
         self._local = LocalEngine(*socket_address(url)) if url.startswith("http") else None
         self._deaths = 0
@@ -69,7 +71,7 @@ class Monitor:
 
     def observe(self, signal: Signal, reason: str = "", *, may_finish: bool = False) -> None:
         before = self.seen.value
-        standing = before.standing.after(signal, reason, anyio.current_time(), may_finish)
+        standing = before.standing.after(signal, reason, anyio.current_time(), may_finish, self.is_held())
         if signal in ("dead", "exited"):
             self._deaths += 1
             self._probe.forget()
