@@ -19,6 +19,8 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
     """etcd's, just before the registrar's first write."""
     replaces: str = ""
     """The `lease` of the claim that it took the id from."""
+    age: float = 0
+    """Seconds from its first write until it last repaired a record that a rival had added a space to."""
 
 
 class KeptMark(Struct, frozen=True, gc=False):

@@ -11,8 +11,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from ..errors import EtcdError, InvalidInput
-from ..etcd import Link, ops
-from ..etcd.ops import Span
+from ..etcd import Link
 from ..format.keys import MAX_MODEL_NAME
 from ..format.membership import group_name
 from ..format.records import FORMAT, LastWords, Lifecycle, own_record, read_lifecycle
@@ -22,7 +21,6 @@ from .worker_keys import WorkerKeys
 LASTS = 3600
 # A crash loop that changes its port changes its id too. It may leave as many as a host has engines.
 _MOST_ON_A_HOST = 8
-_MOST_LIFECYCLES = 256
 
 
 class CrashMemory:
@@ -80,23 +78,21 @@ class CrashMemory:
 
     async def leave(self, link: Link, lease: int) -> None:
         """Put the last words in place of the worker's keys, if it has any to leave and the keys are the lease's."""
-        words, keys = self._words, self._keys
+        words = self._words
         self._keep(None)
         if words is None or self._has_recovered:
             return
         # With no URL and no group, release 0.1.0 takes it for no other worker's address or rank.
         record = Lifecycle(format=FORMAT, state="gone", reason=str(words), since=words.time, last_words=words)
         own = (await link.grant(math.ceil(_time_left(words)) or 1)).id
-        instance, _, _, cards = keys.spans
-        writes = ops.put(keys.lifecycle_key, own_record(record), own), ops.delete(instance), ops.delete(cards)
-        if (await link.txn(writes, [ops.leased(keys.lifecycle_key, lease)])).succeeded:
+        if await self._keys.leave_behind(link, lease, own_record(record), own):
             await self._drop_forerunners(link, urlsplit(words.url).hostname)
         else:
             await link.revoke(own)
 
     async def _drop_forerunners(self, link: Link, host: str | None) -> None:
-        endpoint, earlier = self._keys.lifecycle_key.rpartition(b"/")[0], []
-        for kv in (await link.range(Span(endpoint + b"/", endpoint + b"0"), limit=_MOST_LIFECYCLES)).kvs:
+        earlier = []
+        for kv in (await self._keys.endpoint_lifecycles(link)).kvs:
             with suppress(InvalidInput, ValueError):
                 words = read_lifecycle(kv.value).left_behind
                 if words and words.time < self._born and urlsplit(words.url).hostname == host:

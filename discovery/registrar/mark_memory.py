@@ -3,7 +3,7 @@
 import secrets
 
 from .._support.telemetry import log
-from ..etcd import Link, ops
+from ..etcd import Link
 from ..format.holds import intent, is_blank, merged
 from ..format.notes import Claim, KeptMark, Notes, effective_mark, with_note
 from ..format.records import FORMAT, Lifecycle, Mark, own_record
@@ -53,11 +53,8 @@ class MarkMemory:
     async def leave(self, link: Link, lease: int) -> None:
         """Put a kept mark in place of the worker's keys, on no lease, for its successor or an operator to take up."""
         if self._kept:
-            keys, record = self._keys, own_record(Lifecycle(format=FORMAT, state="gone"))
-            instance, _, _, cards = keys.spans
-            put = ops.put(keys.lifecycle_key, with_note(record, "kept_mark", self._kept))
-            guards = [ops.leased(keys.lifecycle_key, lease)]
-            await link.txn((ops.delete(instance), put, ops.delete(cards)), guards)
+            record = own_record(Lifecycle(format=FORMAT, state="gone"))
+            await self._keys.leave_behind(link, lease, with_note(record, "kept_mark", self._kept))
 
     def _lacks(self, known: Mark) -> bool:
         stored = self._keys.mark

@@ -10,13 +10,12 @@ from ..errors import InvalidInput, LeaseNotFound, Superseded
 from ..etcd import Link, ops
 from ..etcd import etcd_pb2 as pb
 from ..etcd.ops import Span
+from ..format.membership import Membership
 from ..format.notes import Claim, read_notes
 from ..format.records import Lifecycle, read_lifecycle
 from .worker_keys import Seen, WorkerKeys
 
-# A new member reads one page of lifecycles, so that a fleet's start doesn't cost the square of its size.
-_PAGE = 256
-_PAGES_AFTER_A_RESTORE = 32
+_NUDGE = b" "  # It means nothing to readers, and a live registrar takes it away.
 _POLL = 0.02
 _ONE_HISTORY = 2**40  # More revisions than etcd will reach.
 
@@ -50,7 +49,8 @@ class Ownership:
     1. One of the two has taken the other's place before.
     2. Only the rival has lost a lease: it is one that returns, and so the older.
     3. The rival came at a higher revision.
-    4. The rival still has its first lease. If it lives, it came after a wipe; if not, a restore brought it back.
+    4. The rival still has its first lease. It is asked for its age, since it may have come after a wipe, or have
+       been brought back by a restore. One that doesn't answer is the older.
     """
 
     def __init__(self, keys: WorkerKeys, name: str) -> None:
@@ -59,6 +59,7 @@ class Ownership:
         self._keys = keys
         self._name = name
         self._claim: Claim | None = None  # Once it has been stored.
+        self._born = 0.0  # When it was.
         self._older: set[str] = set()
 
     async def defend_id(self, link: Link, ours: Lifecycle, lease: int) -> int:
@@ -74,34 +75,28 @@ class Ownership:
         """Set `seniority`, before each new lease.
 
         A newcomer's is etcd's revision. One whose first record etcd has lost goes below all that came since. A
-        restore may also have brought back its predecessor, so it looks for that, to go above it again. A newcomer
-        notes its predecessors for that case.
+        restore may also have brought back its predecessor, so it looks for that, to go above it again.
         """
         if ours.group is None or self._claim is None:
             self.seniority, self._first = self._keys.read_at, None
-            self._older.update(each.claim.lease for each in await self._rivals_for_rank(link, ours, 1) if each.claim)
         elif self._first and await self._keys.history_lacks(link, self._first):
-            found = await self._rivals_for_rank(link, ours, _PAGES_AFTER_A_RESTORE)
-            rivals = [each for each in found if each.seniority > 0]
+            rivals = [each for each in await self._rivals_for_rank(link, ours.group) if each.seniority > 0]
             if rivals and not any([await self._is_newer(link, each, ours, lease) for each in rivals]):
                 self.seniority = self._keys.read_at
             else:
                 self.seniority -= _ONE_HISTORY
             self._first = None
 
-    async def _rivals_for_rank(self, link: Link, ours: Lifecycle, pages: int) -> list[_Holder]:
+    async def _rivals_for_rank(self, link: Link, place: Membership) -> list[_Holder]:
         """A page that has only workers who have returned shows a wipe, which brings no predecessor back."""
-        own_key, rank = self._keys.lifecycle_key, ours.group and (ours.group.name, ours.group.rank)
-        endpoint, rivals = own_key.rpartition(b"/")[0], list[_Holder]()
-        start = endpoint + b"/"
-        for _ in range(pages if rank else 0):
-            page = await link.range(Span(start, endpoint + b"0"), limit=_PAGE)
-            holders = [each for record in page.kvs if record.key != own_key and (each := _holder(record))]
+        rivals, rank = list[_Holder](), (place.name, place.rank)
+        page = await self._keys.endpoint_lifecycles(link)
+        while True:
+            holders = [each for kv in page.kvs if kv.key != self._keys.lifecycle_key and (each := _holder(kv))]
             rivals += (each for each in holders if (its := each.lifecycle.group) and (its.name, its.rank) == rank)
             if not page.more or all(each.is_returning for each in holders):
-                break
-            start = page.kvs[-1].key + b"\0"
-        return rivals
+                return rivals
+            page = await self._keys.endpoint_lifecycles(link, after=page.kvs[-1].key)
 
     def claim(self, lease: int) -> Claim:
         """What to store under this lease."""
@@ -110,11 +105,12 @@ class Ownership:
         if holder is None or holder.claim is None:
             return claim
         if holder.claim.lease == claim.lease:
-            return holder.claim
+            is_nudged = holder.record.value.endswith(_NUDGE)
+            return replace(holder.claim, age=round(anyio.current_time() - self._born, 3)) if is_nudged else holder.claim
         return replace(claim, replaces=holder.claim.lease) if claim.lease == f"{lease:x}" else claim
 
     def stored(self, claim: Claim) -> None:
-        self._claim = claim
+        self._claim, self._born = claim, self._born or anyio.current_time()
         self._first = self._first or self._keys.seen(self._keys.lifecycle_key)
         self._older.add(claim.replaces)
 
@@ -135,21 +131,28 @@ class Ownership:
             return False  # If our lease is lost too, etcd refuses the write, and this is asked again.
         if rival.is_returning:
             return (theirs.revision, theirs.lease) > (ours.revision, ours.lease)
-        if theirs.revision > ours.revision or await _repairs(link, rival.record):
+        if theirs.revision > ours.revision:
+            return True
+        our_age = anyio.current_time() - self._born
+        if (age := await _ask_age(link, rival.record)) is not None and age < our_age:
             return True
         self._older.add(theirs.lease)
         return False
 
 
-async def _repairs(link: Link, record: pb.KeyValue) -> bool:
-    """Whether the record's registrar lives, in which case it takes away a space that means nothing to readers."""
-    nudged = record.value + b" "
-    with suppress(LeaseNotFound):
-        await link.txn([ops.put(record.key, nudged, record.lease)], [ops.unchanged(record.key, record)])
-    deadline = anyio.current_time() + link.timing.reconnect_grace
+async def _ask_age(link: Link, record: pb.KeyValue) -> float | None:
+    """None if the record's registrar doesn't live. Two ages can be compared however the hosts' clocks are set."""
+    deadline, is_nudged = anyio.current_time() + link.timing.reconnect_grace, False
     while anyio.current_time() < deadline:
-        now = (await link.range(Span(record.key))).kvs
-        if not now or now[0].value != nudged:
-            return bool(now)
+        if not is_nudged:
+            nudge = ops.put(record.key, record.value + _NUDGE, record.lease)
+            with suppress(LeaseNotFound):
+                is_nudged = (await link.txn([nudge], [ops.unchanged(record.key, record)])).succeeded
         await anyio.sleep(_POLL)
-    return False
+        holder = _holder(next(iter((await link.range(Span(record.key))).kvs), None))
+        if holder is None:
+            return None
+        record = holder.record
+        if is_nudged and not record.value.endswith(_NUDGE):
+            return holder.claim.age if holder.claim else 0
+    return None

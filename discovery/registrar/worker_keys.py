@@ -15,6 +15,8 @@ from ..format.records import LastWords, Lifecycle, Mark, read_lifecycle, read_ma
 
 T = TypeVar("T")
 
+_PAGE = 256
+
 
 def keyspace(etcd: Etcd) -> Keyspace:
     return keyspace_of(etcd.settings)
@@ -132,6 +134,17 @@ class WorkerKeys:
         """
         instance, lifecycle, _, cards = self.spans
         await link.txn(map(ops.delete, (cards, lifecycle, instance)), [ops.leased(self.lifecycle_key, lease)])
+
+    async def leave_behind(self, link: Link, lease: int, record: bytes, new_lease: int = 0) -> bool:
+        """Put a lifecycle that is no worker's in place of the keys, if they are still the lease's."""
+        instance, _, _, cards = self.spans
+        writes = ops.put(self.lifecycle_key, record, new_lease), ops.delete(instance), ops.delete(cards)
+        return (await link.txn(writes, [ops.leased(self.lifecycle_key, lease)])).succeeded
+
+    async def endpoint_lifecycles(self, link: Link, after: bytes = b"") -> pb.RangeReply:
+        """One page of those of the worker's endpoint, its own included."""
+        endpoint = self.lifecycle_key.rpartition(b"/")[0]
+        return await link.range(Span(after + b"\0" if after else endpoint + b"/", endpoint + b"0"), limit=_PAGE)
 
     def _valid(self, key: bytes, read: Callable[[bytes], T]) -> T | None:
         with suppress(KeyError, InvalidInput):

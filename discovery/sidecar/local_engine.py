@@ -8,7 +8,7 @@ from typing import NamedTuple
 from anyio import to_thread
 
 from .._support.addresses import is_this_host
-from .processes import Process, is_computing, open_files, processes
+from .processes import Process, is_computing, open_files, processes, settings_of
 
 _ESTABLISHED, _CONNECTING, _LISTENING = "01", "03", "0A"
 # These hold a container's port on the host, while the kernel forwards most connections past them.
@@ -52,6 +52,15 @@ class LocalEngine:
             return owner is not None and owner.pid != os.getpid() and is_computing(owner.pid)
 
         return await self.locate() and await to_thread.run_sync(look)
+
+    async def settings(self, program: str) -> tuple[list[str], dict[str, str]] | None:
+        """The arguments and environment of the server, if it is that program."""
+
+        def look() -> tuple[list[str], dict[str, str]] | None:
+            owner = self._owner(self._sockets())
+            return settings_of(owner.pid) if owner and owner.name == program else None
+
+        return await to_thread.run_sync(look) if await self.locate() else None
 
     def _count(self, refused: bool) -> int | None:
         sockets = self._sockets()

@@ -32,6 +32,16 @@ def open_files(pid: int) -> Iterator[str]:
                 yield os.readlink(f"/proc/{pid}/fd/{name}")
 
 
+def settings_of(pid: int) -> tuple[list[str], dict[str, str]] | None:
+    """Its arguments, and the environment that it started with."""
+    with suppress(OSError):
+        arguments, variables = (
+            os.fsdecode(Path(f"/proc/{pid}/{name}").read_bytes()) for name in ("cmdline", "environ")
+        )
+        return arguments.split("\0"), dict(each.partition("=")[::2] for each in variables.split("\0"))
+    return None
+
+
 def has_live_member(group: int) -> bool:
     """A signal of 0 would find zombies too, which nobody reaps where the sidecar is a container's first process."""
     return any(each.group == group and each.state != "Z" for each in processes())

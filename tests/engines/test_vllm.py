@@ -1,5 +1,6 @@
 """vLLM's other frontend and flags, and two of it behind the example gateway."""
 
+import os
 import signal
 import sys
 import time
@@ -8,6 +9,7 @@ from contextlib import ExitStack, asynccontextmanager
 import anyio
 import pytest
 
+from rollbook.discovery._support.tasks import background
 from rollbook.watchers import drain, uncordon
 from tests.rig.llama import chat
 from tests.rig.load import under_load
@@ -21,8 +23,8 @@ pytestmark = [pytest.mark.engines, pytest.mark.timeout(500)]
 
 
 @asynccontextmanager
-async def beside(cluster, engine, hang_timeout=10):
-    flags = "--url", engine.url, "--hang-timeout", hang_timeout, "--probe-interval", 0.5, "--drain-timeout", 120
+async def beside(cluster, engine, interval=0.5):
+    flags = "--url", engine.url, "--hang-timeout", 10, "--probe-interval", interval, "--drain-timeout", 120
     with Process(*engine.command, env=engine.env) as process, rollbook("register", *flags, etcd=cluster.endpoints):
         async with traffic(cluster.endpoints) as clients:
             await clients.fleet.wait_for(lambda now: now.workers, START_TIMEOUT)
@@ -53,6 +55,32 @@ async def test_the_rust_frontend(cluster):
         assert [each.phase for each in await drain(clients.etcd, engine.url, force=True)] == ["idle"]
         with anyio.fail_after(0.5):
             assert await request.result() == "whole"
+
+
+@pytest.mark.parametrize("version", ["vllm-0.33.0", "vllm-0.36.0"])
+async def test_each_pause_is_seen_and_a_core_that_hangs_and_dies_lets_it_exit(cluster, version):
+    engine = Vllm(version, True)
+    async with beside(cluster, engine, interval=2) as (process, clients):
+        for mode in "keep", "wait", "abort":
+            await clients.send(engine.request(engine.endless if mode == "abort" else 3 * engine.tokens))
+            await anyio.sleep(5)  # The sidecar learns that it is busy, and that shows nowhere.
+            async with background() as tasks:
+                started = time.monotonic()
+                if mode == "wait":  # The call ends only with the running request.
+                    tasks.start_soon(clients.post, f"{engine.url}/pause?mode=wait")
+                    while clients.fleet.current.workers:
+                        await clients.post(f"{engine.url}/v1/completions", engine.request(1))
+                else:
+                    await clients.post(f"{engine.url}/pause?mode={mode}&clear_cache=false")
+                await becomes(clients.fleet, "paused")
+                print(f"mode={mode} was seen after {time.monotonic() - started:.2f} s")
+            await clients.post(f"{engine.url}/resume")
+            await becomes(clients.fleet, "ready")
+        await clients.send(engine.request(engine.endless))
+        os.kill(core := descendant(process.pid, engine.core), signal.SIGSTOP)
+        await becomes(clients.fleet, "unhealthy")
+        os.kill(core, signal.SIGKILL)
+        await process.exits(60)
 
 
 async def test_without_stats_and_with_a_sigterm_of_its_own(cluster):

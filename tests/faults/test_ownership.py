@@ -1,5 +1,6 @@
 """Of two processes with one id or one rank, the newer wins, whatever their clocks say."""
 
+import re
 import time
 from collections import ChainMap
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -63,7 +64,7 @@ async def held_by(etcd, *labels):
 
 
 async def crowd(etcd):
-    """More lifecycles than a member reads."""
+    """More lifecycles than fit one page."""
     for first in range(10, 310, 100):
         await write(etcd, ChainMap(*(lifecycle(each, state="starting") for each in range(first, first + 100))))
 
@@ -90,7 +91,8 @@ async def test_the_older_returns_and_leaves_the_newers_keys_alone(cluster, etcd,
         wire.mend()
         await older.wait_for(lambda me: isinstance(me.error, Superseded))
         for revision in range(first, cluster.revision() + 1):
-            assert {key: value.strip() for key, value in (await stored(etcd, revision)).items()} == whole
+            then = await stored(etcd, revision)
+            assert {key: re.sub(rb',"age":[\d.]+', b"", value.strip()) for key, value in then.items()} == whole
         assert await newer.set_taints({"alive"})
 
 
@@ -157,8 +159,7 @@ async def test_a_member_keeps_its_rank_from_a_predecessor_that_a_restore_brings_
         return list(now.workers) == [newer.name] and older.name in now.excluded
 
     place = Membership("g", 0, 1)
-    if predecessor == "dead":
-        await crowd(etcd)
+    await crowd(etcd)
     async with AsyncExitStack() as old_process:
         older = await old_process.enter_async_context(registered(etcd, 1, id="ffff1", group=place, ttl=60))
         cluster.back_up()

@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import aiohttp
 import anyio
@@ -65,6 +65,21 @@ async def test_a_server_that_generates_no_text_has_its_type(etcd, model, flag, e
     with Process(*llama.command):
         async with watch(etcd) as fleet, sidecar(etcd, llama.url):
             assert (await becomes(fleet, "ready")).card.model_type == expected
+
+
+@pytest.mark.parametrize("flags, env", [(["--embeddings"], {}), ([], {"LLAMA_ARG_EMBEDDINGS": "1"})])
+async def test_one_that_is_already_asleep_has_its_type_and_sleeps_on(etcd, model, flags, env):
+    async def is_sleeping():
+        with suppress(aiohttp.ClientError):
+            async with aiohttp.request("GET", f"{llama.url}/props") as response:
+                return (await response.json()).get("is_sleeping")
+
+    llama = Llama(model, "--sleep-idle-seconds", "1", *flags)
+    with Process(*llama.command, env=env):
+        await eventually(is_sleeping)
+        async with watch(etcd) as fleet, sidecar(etcd, llama.url):
+            assert (await becomes(fleet, "ready")).card.model_type == "Embedding"
+            assert await is_sleeping()
 
 
 @pytest.mark.parametrize("autoload", [True, False])

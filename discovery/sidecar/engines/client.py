@@ -88,7 +88,7 @@ class Client:
         self.patience = patience
         self.server = ""
         """The last `Server` header at the engine's own address."""
-        self._url, self._probe_url, self._key, self._tls = url, probe_url or url, key, tls
+        self.url, self._probe_url, self._key, self._tls = url, probe_url or url, key, tls
         self._absent: set[str] = set()
 
     def forget_routes(self) -> None:
@@ -97,7 +97,7 @@ class Client:
     async def get(self, path: str, *, is_health: bool = False) -> Reply:
         with anyio.move_on_after(self.patience):
             return await self.send("GET", path, is_health=is_health)
-        hint = "; does it speak TLS?" if self._url.startswith("https") and not self.server else ""
+        hint = "; does it speak TLS?" if self.url.startswith("https") and not self.server else ""
         raise NotReady("hung", f"it has not answered {path.partition('?')[0]} for {self.patience:g} s{hint}")
 
     async def offered(self, *paths: str) -> Reply | None:
@@ -134,8 +134,8 @@ class Client:
     ) -> Reply:
         """Waits without end. Follows redirects within the engine only, so that its key goes nowhere else."""
         route = path.partition("?")[0]
-        base = self._probe_url if is_health or route in _ON_PROBE_URL else self._url
-        exposed = self._url.startswith("https") and not base.startswith("https")
+        base = self._probe_url if is_health or route in _ON_PROBE_URL else self.url
+        exposed = self.url.startswith("https") and not base.startswith("https")
         url, headers = base + path, (headers or {}) | ({} if exposed else self._key)
         if json is not None:
             headers["Content-Type"] = "application/json"
@@ -157,7 +157,7 @@ class Client:
             raise NotReady("failing", str(error)) from None
         except (h11.ProtocolError, anyio.BrokenResourceError, anyio.EndOfStream, OSError, ValueError) as error:
             raise NotReady("failing", f"it gave no HTTP answer ({type(error).__name__})") from None
-        if base == self._url:
+        if base == self.url:
             self.server = response.headers.get("server", "unnamed")
         return Reply(route, response.status, response.body)
 

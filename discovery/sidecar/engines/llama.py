@@ -5,13 +5,16 @@ only while it drains. Asleep, it is still ready: a request wakes it. It has no a
 a request's `model` and applies each adapter by its scale.
 """
 
+import re
 from contextlib import suppress
 
 import anyio
 import msgspec
 from msgspec import Struct
 
+from ..._support.addresses import socket_address
 from ..config import Fields
+from ..local_engine import LocalEngine
 from .client import NotReady, usable
 from .engine import Engine, Facts, Row, card_of, one_model, set_context_length
 from .openai import UNCOUNTED, UNPROVED
@@ -49,7 +52,7 @@ class _Status(Struct):
 class LlamaServer(Engine):
     _props = _Props()
     _model_type: str | None = None
-    _typed = _wants_key = False
+    _typed = _has_looked = _wants_key = False
 
     async def check(self) -> str:
         (await self.client.get("/health")).require_ok(unavailable="loading")
@@ -61,8 +64,8 @@ class LlamaServer(Engine):
         if props.role == "router" or self.rows[0].status:
             cards = [card for row in self.rows if (card := _routed_card(row, props.models_autoload))]
             return Facts(cards, per_model=True, lists_all=True, caveats=[UNCOUNTED, UNPROVED])
-        if not self._typed and not props.is_sleeping:
-            await self._find_type()
+        if not self._typed:
+            await (self._read_type() if props.is_sleeping else self._find_type())
         facts = one_model(self.rows, self._model_type)
         if props.default_generation_settings:
             set_context_length(facts.cards[0], props.default_generation_settings.n_ctx)  # Of one slot.
@@ -94,6 +97,13 @@ class LlamaServer(Engine):
             caveats.append("its type, until a request wakes it: if it serves no chat, give model_type with --card")
         return caveats
 
+    async def _read_type(self) -> None:
+        """Asleep, it tells that on no route. But on this host, its flags can be seen."""
+        if not self._has_looked:
+            self._has_looked = True
+            if settings := await LocalEngine(*socket_address(self.client.url)).settings("llama-server"):
+                self._model_type, self._typed = _type_by_flags(*settings), True
+
     async def _find_type(self) -> None:
         """It has every route, and answers an empty request with 501 on those that its flags have not turned on."""
         with anyio.move_on_after(self.client.patience / 2), suppress(NotReady):
@@ -110,6 +120,14 @@ def _routed_card(row: Row, autoload: bool) -> Fields | None:
     status = usable(row.status, _Status)
     if not autoload and status.value not in ("loaded", "sleeping"):
         return None
-    flags = set(status.args)
-    embeds = "Embedding" if flags & {"--embedding", "--embeddings"} else None
-    return card_of([row], "Rerank" if flags & {"--rerank", "--reranking"} else embeds)
+    return card_of([row], _type_by_flags(status.args, {}))
+
+
+def _type_by_flags(arguments: list[str], variables: dict[str, str]) -> str | None:
+    def is_on(flag: str, variable: str) -> bool:
+        is_set = variables.get(f"LLAMA_ARG_{variable}", "").lower() in ("1", "true", "on", "enabled")
+        return is_set or any(re.fullmatch(flag, each) for each in arguments)
+
+    if is_on("--rerank(ing)?", "RERANKING"):
+        return "Rerank"
+    return "Embedding" if is_on("--embeddings?|--embd-.*-default", "EMBEDDINGS") else None
