@@ -55,7 +55,7 @@ async def run():
                 revision, cpu = cluster.revision(), cpu_seconds(sidecar.pid)
                 await asyncio.sleep(IDLE_SECONDS)
                 show("Idle CPU", (cpu_seconds(sidecar.pid) - cpu) / IDLE_SECONDS * 100, "% of a core", at_most(0.5))
-                show("Idle memory", resident_mib(sidecar.pid), "MiB", at_most(80))
+                show("Idle memory", resident_mib(sidecar.pid), "MiB", at_most(55))
                 show("Idle writes to etcd", cluster.revision() - revision, "", at_most(0))
     install_all(["vllm-0.36.0"])
     vllm = json.loads(subprocess.check_output(isolated(sys.executable, "-m", "bench.subjects.idle_vllm")))
