@@ -20,7 +20,7 @@ async def main(model: str, path: str) -> bool:
         print(name, outcome.error or "reset")
     for name in (*result.skipped, *result.joined):
         print(name, "was not reached")
-    return result.ok and not (result.skipped or result.joined)
+    return result.ok
 
 
 if __name__ == "__main__":
