@@ -11,7 +11,7 @@ from rollbook.watchers import connect_relay, watch
 from rollbook.watchers.routing import pool
 
 AT_ONCE = 25
-count, kind, address = int(sys.argv[1]), sys.argv[2], sys.argv[3]
+count, kind, address, scope = int(sys.argv[1]), sys.argv[2], sys.argv[3], "".join(sys.argv[4:])
 
 
 async def url_of(worker):
@@ -20,7 +20,7 @@ async def url_of(worker):
 
 async def route(fleets):
     opening = (connect_relay if kind == "relay" else connect)(address)
-    async with opening as source, watch(source) as fleet, pool(fleet, url_of):
+    async with opening as source, watch(source, scope) as fleet, pool(fleet, url_of):
         fleets.put_nowait(fleet)
         await asyncio.Future()
 
