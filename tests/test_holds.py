@@ -16,7 +16,6 @@ from rollbook.watchers.control import holding
 from rollbook.watchers.control.frontends import someone_keeps_marks
 from rollbook.watchers.control.manifests import DeclaredModel, ManifestFile, apply
 from rollbook.watchers.routing import broadcast, models
-from rollbook.watchers.sources.listing import list_once
 from tests.rig.processes import run
 from tests.rig.records import (
     ENDPOINT,
@@ -123,11 +122,11 @@ async def test_a_cordon_lists_again_only_if_what_others_wrote_may_matter(etcd, m
         return await send()
 
     async def count(*arguments):
-        lists.append(await list_once(*arguments))
-        return lists[-1]
+        lists.append(arguments)
+        return await prepare(*arguments)
 
-    lists = []
-    monkeypatch.setattr(holding, "list_once", count)
+    lists, prepare = [], holding._MarkWriter._prepare
+    monkeypatch.setattr(holding._MarkWriter, "_prepare", count)
     await write(etcd, card(1) | worker(2))
     before_the_next_write(monkeypatch, partial(overtake, 2))
     with pytest.raises(WouldEmpty):  # It cost nothing when it was listed.

@@ -1,7 +1,7 @@
 """The frontends that etcd lists, followed for the length of a drain."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import anyio
 from msgspec.structs import replace
@@ -38,14 +38,28 @@ class Roll:
         self._present: dict[bytes, Sequence[Frontend]] = {}
         self._vanished: dict[str, Frontend] = {}
         self._instead: Sending | None = Sending(("the list of frontends",))
+        self._used: set[str] | None = None  # None after each change, which outdates the answers too.
+        self._answers: dict[tuple[str, int], Sending] = {}
 
     def who_may_send(self, leaving: Leaving) -> Sending:
         if self.is_wiped:
             return Sending(unknown=(_WIPED,))
-        present = itertools.chain.from_iterable(self._present.values())
         if not (self._instead or self._has_settled or self._present):
             return Sending(("routers that have not announced themselves",))
-        return self._instead or who_may_send(leaving, present, self._vanished.values())
+        if self._instead:
+            return self._instead
+        if self._used is None:
+            self._used = {name for each in (*self._listed(), *self._vanished.values()) for name in each.using}
+            self._answers.clear()
+        # The workers of one endpoint that left together, and that no frontend uses, have the same answer.
+        is_used = leaving.worker in self._used or leaving.group in self._used
+        case = leaving.worker if is_used else leaving.worker.rpartition("/")[0], leaving.revision
+        if case not in self._answers:
+            self._answers[case] = who_may_send(leaving, self._listed(), self._vanished.values())
+        return self._answers[case]
+
+    def _listed(self) -> Iterator[Frontend]:
+        return itertools.chain.from_iterable(self._present.values())
 
     async def run(self) -> None:
         async with background() as tasks:
@@ -59,7 +73,7 @@ class Roll:
         self._say(Sending((f"etcd ({error})",)))
 
     def _say(self, instead: Sending | None) -> None:
-        self._instead = instead
+        self._instead, self._used = instead, None
         self._changed()
 
     async def _follow(self, link: Link) -> None:
@@ -70,7 +84,7 @@ class Roll:
             backlog.extend(events)
             if self._instead is None:
                 self._apply(backlog)
-                self._changed()
+                self._say(None)
 
         async def begin() -> None:
             await self._list(link, span)
@@ -121,7 +135,7 @@ class Roll:
 
     def _lose(self, frontends: Sequence[Frontend]) -> None:
         if frontends:
-            elsewhere = {each.id for some in self._present.values() for each in some if not each.silent}
+            elsewhere = {each.id for each in self._listed() if not each.silent}
             self._vanished.update((each.id, each) for each in frontends if each.id not in elsewhere)
 
 

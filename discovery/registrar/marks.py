@@ -1,4 +1,4 @@
-"""An operator's change to one worker, ours or Dynamo's, as one guarded transaction.
+"""An operator's change to a worker, ours or Dynamo's, as one guarded transaction, which others' changes may share.
 
 The transaction also makes the worker's card and instance agree with the mark, since a Dynamo worker doesn't know of
 marks, and Dynamo's frontends don't read them. It puts no new key on such a worker's lease: etcd may refuse to renew
@@ -6,16 +6,19 @@ a lease that holds a key which the worker's role doesn't cover.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..errors import InvalidInput, LeaseNotFound, UnknownWorker
+from .._support.tasks import gather
+from ..errors import InvalidInput, LeaseNotFound, RollbookError, UnknownWorker
 from ..etcd import Etcd, Link, ops
 from ..etcd import etcd_pb2 as pb
 from ..etcd.ops import Span
+from ..etcd.scan import read_together
 from ..format.holds import UNMARKED, intent, is_blank, without_expired
 from ..format.mark_record import mark_record
 from ..format.notes import effective_mark
@@ -27,6 +30,9 @@ from .desired import takes_traffic
 from .worker_keys import WorkerKeys, keyspace
 
 _TWIN_TTL = 2
+# Each worker takes four reads, four guards, and about as many writes.
+_WORKERS_IN_A_BATCH = ops.MAX_OPS // 4
+_BATCHES_AT_ONCE = 4
 
 Edit = Callable[[Mark], Mark]
 """It must give the same result when it is applied twice."""
@@ -51,25 +57,85 @@ async def edit_mark(
     etcd: Etcd, name: str, edit: Edit, *, by: str = "", dry_run: bool = False, only_if_gone: bool = False
 ) -> Edited:
     """A delete can't tell who made it. So an edit `by` someone that leaves the mark blank stores it so first."""
-    held = WorkerKeys(keyspace(etcd), name)
-    sent = False
+    return await _Change(etcd, name, edit, by, only_if_gone).make(dry_run)
 
-    async def attempt(link: Link) -> Edited:
-        nonlocal sent
-        while True:
-            await held.read(link)
-            if only_if_gone and _owner(held):
-                return Edited(False, held.mark or UNMARKED)
-            plan = _Plan(name, held, clear if await _has_left_for_good(link, held) else edit, by)
-            if dry_run or not plan.writes:
-                return Edited(plan.changes or sent, plan.mark)  # A write whose reply was lost may have done it.
-            sent = plan.changes
-            with suppress(LeaseNotFound):
-                if await _commit(link, held, plan):
-                    return Edited(plan.changes, plan.mark)
-            sent = False
 
-    return await etcd.attempt(attempt)
+async def edit_marks(
+    etcd: Etcd, edits: Mapping[str, Edit], *, by: str = "", dry_run: bool = False
+) -> dict[str, Edited | RollbookError]:
+    """As `edit_mark` for each, in fewer transactions. One worker's failure spoils no other's."""
+    changes = [_Change(etcd, name, edit, by) for name, edit in edits.items()]
+    starts = iter(range(0, len(changes), _WORKERS_IN_A_BATCH))
+    outcomes: dict[str, Edited | RollbookError] = {}
+
+    async def make(batch: Sequence[_Change]) -> None:
+        """Whatever stops a batch, it is halved, until the worker that is the cause stands alone."""
+        try:
+            if len(batch) == 1:
+                outcomes[batch[0].name] = await batch[0].make(dry_run)
+            else:
+                outcomes.update(await _try_together(await etcd.link(0), batch, dry_run))
+        except RollbookError as error:
+            if len(batch) == 1:
+                outcomes[batch[0].name] = error
+        if batch[0].name not in outcomes:
+            await gather(partial(make, half) for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]))
+
+    async def work() -> None:
+        for start in starts:
+            await make(changes[start : start + _WORKERS_IN_A_BATCH])
+
+    await gather([work] * _BATCHES_AT_ONCE)
+    return outcomes
+
+
+class _Change:
+    """One worker's edit, through as many tries as it takes."""
+
+    def __init__(self, etcd: Etcd, name: str, edit: Edit, by: str, only_if_gone: bool = False) -> None:
+        self.name, self.held = name, (held := WorkerKeys(keyspace(etcd), name))
+        self.keys = held.instance_key, held.lifecycle_key, held.mark_key, held.card_key
+        self.may_be_made = False
+        """By a write whose reply was lost."""
+        self._etcd, self._edit, self._by, self._only_if_gone = etcd, edit, by, only_if_gone
+
+    async def make(self, dry_run: bool) -> Edited:
+        async def attempt(link: Link) -> Edited:
+            while not (done := await _try_together(link, [self], dry_run)):
+                pass
+            return done[self.name]
+
+        return await self._etcd.attempt(attempt)
+
+    async def plan(self, link: Link) -> "_Plan | None":
+        """From the keys as they were last read. None if it is to be left alone."""
+        if self._only_if_gone and _owner(self.held):
+            return None
+        return _Plan(self.name, self.held, clear if await _has_left_for_good(link, self.held) else self._edit, self._by)
+
+
+async def _try_together(link: Link, changes: Sequence[_Change], dry_run: bool) -> dict[str, Edited]:
+    """All are made, or else none is, because a worker changed meanwhile."""
+    _, pages = await read_together(link, [ops.page(Span(key)) for each in changes for key in each.keys])
+    stored = {kv.key: kv for page in pages for kv in page.kvs}
+    done: dict[str, Edited] = {}
+    due: dict[_Change, _Plan] = {}
+    for each in changes:
+        each.held.stored = {key: stored[key] for key in each.keys if key in stored}
+        if (plan := await each.plan(link)) is None:
+            done[each.name] = Edited(False, each.held.mark or UNMARKED)
+            continue
+        done[each.name] = Edited(plan.changes or each.may_be_made, plan.mark)
+        if plan.writes and not dry_run:
+            due[each] = plan
+    for each in due:
+        each.may_be_made = done[each.name].changed
+    with suppress(LeaseNotFound):
+        if not due or await _commit(link, due):
+            return done
+    for each in due:
+        each.may_be_made = False
+    return {}
 
 
 async def _has_left_for_good(link: Link, held: WorkerKeys) -> bool:
@@ -79,20 +145,19 @@ async def _has_left_for_good(link: Link, held: WorkerKeys) -> bool:
     return bool(lease) and not await link.is_alive(lease)
 
 
-async def _commit(link: Link, held: WorkerKeys, plan: "_Plan") -> bool:
-    guards = held.unchanged(held.instance_key, held.lifecycle_key, held.mark_key, held.card_key)
-    if not plan.parks:
-        reply = await link.txn(plan.writes, guards)
-        if reply.succeeded and plan.is_only_signed:
-            key = Span(held.mark_key)
-            await link.txn([ops.delete(key)], [ops.none_newer(key, reply.header.revision)])
-        return reply.succeeded
-    # On a lease, so that it is deleted even if this process ends here.
-    lease = (await link.grant(_TWIN_TTL)).id
-    twin = ops.put(twin_key(held.instance_key), placeholder_for(b""), lease)
-    reply = await link.txn([*plan.writes, twin], guards)
-    with suppress(LeaseNotFound):
-        await link.revoke(lease)
+async def _commit(link: Link, plans: Mapping[_Change, "_Plan"]) -> bool:
+    guards = [guard for each in plans for guard in each.held.unchanged(*each.keys)]
+    writes = [write for plan in plans.values() for write in plan.writes]
+    if twins := [twin_key(each.held.instance_key) for each, plan in plans.items() if plan.parks]:
+        # On a lease, so that they are deleted even if this process ends here.
+        lease = (await link.grant(_TWIN_TTL)).id
+        reply = await link.txn([*writes, *(ops.put(key, placeholder_for(b""), lease) for key in twins)], guards)
+        with suppress(LeaseNotFound):
+            await link.revoke(lease)
+    else:
+        reply = await link.txn(writes, guards)
+    if reply.succeeded and (blank := [Span(each.held.mark_key) for each, plan in plans.items() if plan.is_only_signed]):
+        await link.txn(ops.either(ops.none_newer(key, reply.header.revision), [ops.delete(key)]) for key in blank)
     return reply.succeeded
 
 

@@ -20,9 +20,10 @@ from ..fleet.entries import as_worker, has_departed, is_foreign, namespace_of
 from ..fleet.selector import ANY, Selector
 from ..fleet.snapshot import Snapshot
 from .budgets import describe_holds
+from .excerpt import Excerpt, read_excerpt
 from .frontends import someone_keeps_marks
 from .holding import hold_out, placing, whoami
-from .target import ActionResult, Choice, Target, for_each, list_scope, require
+from .target import ActionResult, Choice, Target, for_each, require
 
 _UNKEPT = (
     "no `rollbook serve` with an operator's role is known, so Dynamo's frontends see it again if it wakes from sleep"
@@ -129,7 +130,7 @@ async def uncordon(
         known = [each for each, placed in holds_of(mark).items() if (each, placed) in listed]
         return without_holds(mark, [each for each in known if name in (None, each)])
 
-    return await _edit_each(etcd, "uncordon", edit, by, target, dry_run, choose)
+    return await _edit_each(etcd, "uncordon", edit, by, target, dry_run, choose, _holds_kept)
 
 
 async def clear_marks(
@@ -159,7 +160,8 @@ async def prune_marks(
     require(int | float, "a number of seconds", older_than=older_than)
     if not older_than >= 0:
         raise InvalidInput("older_than must be 0 or more")
-    verdicts = {each.name: each for each in (await list_scope(etcd, scope)).verdicts() if each.mark}
+    listed = await read_excerpt(etcd, scope, Excerpt.add_marked_or_leaving)
+    verdicts = {each.name: each for each in listed.verdicts() if each.mark}
 
     async def prune(name: str) -> ActionResult:
         now = time.time()
@@ -181,7 +183,8 @@ async def prune_marks(
 
 async def clear_last_words(etcd: Etcd, scope: str = "", model: str = "") -> list[tuple[str, str]]:
     """Remove what crashed workers have left behind, and give the namespace and name of each model that had any."""
-    listed, keys, cleared = await list_scope(etcd, scope), keyspace(etcd), list[tuple[str, str]]()
+    listed = await read_excerpt(etcd, scope, Excerpt.add_marked_or_leaving)
+    keys, cleared = keyspace(etcd), list[tuple[str, str]]()
 
     async def remove(link: Link, key: bytes) -> None:
         await link.txn([ops.delete(Span(key))], [ops.none_newer(Span(key), listed.revision)])
@@ -201,21 +204,23 @@ async def _edit_each(
     target: Target,
     dry_run: bool,
     choose: Callable[[Snapshot], Choice],
+    note: Callable[[Mark], str] = lambda _: "",
 ) -> list[ActionResult]:
     require(bool, "True or False", dry_run=dry_run)
     require(str | None, "text", by=by)
     who = (by or whoami()).encode(errors="replace").decode()
     with tracer.start_as_current_span(f"rollbook.{action}", attributes={"dry_run": dry_run}) as span:
-        choice = choose(listed := await list_scope(etcd, target.namespace))
+        choice = choose(listed := await read_excerpt(etcd, target.namespace, target.add_to))
         span.set_attribute("workers", len(choice.chosen))
-        only_lifts = is_blank(edit(UNMARKED))
-        with_bad_records = {each.owner for each in listed.excluded.values()}
+        names, unchanged = {each.name for each in choice.chosen}, {}
+        if is_blank(edit(UNMARKED)):  # It only lifts.
+            unmarked = {name for name in names if (found := listed.workers.get(name)) and not found.mark}
+            unmarked -= {each.owner for each in listed.excluded.values()}
+            unchanged = dict.fromkeys(unmarked, marks.Edited(False, UNMARKED))
+        edits = dict.fromkeys(sorted(names - unchanged.keys()), edit)
+        outcomes = await marks.edit_marks(etcd, edits, by=who, dry_run=dry_run)
+        return target.results(outcomes | unchanged, choice.unsure, note)
 
-        async def act(name: str) -> ActionResult:
-            if only_lifts and (found := listed.workers.get(name)) and not found.mark and name not in with_bad_records:
-                return ActionResult(name, False)
-            changed, mark = await marks.edit_mark(etcd, name, edit, by=who, dry_run=dry_run)
-            kept = holds_of(mark) if action == "uncordon" else {}
-            return ActionResult(name, changed, note=f"it stays out: {describe_holds(kept)}" if kept else "")
 
-        return await for_each([each.name for each in choice.chosen], act, target, choice.unsure)
+def _holds_kept(mark: Mark) -> str:
+    return f"it stays out: {describe_holds(kept)}" if (kept := holds_of(mark)) else ""

@@ -20,21 +20,33 @@ class WouldEmpty(RollbookError):
     """The change would take a role of a model below its `min_ready`, or below one where none is declared."""
 
 
-def check_budgets(snapshot: Snapshot, leaving: Collection[str]) -> None:
-    """A group counts as one, and leaves with any of its members. What is not routable now costs nothing."""
-    lost = set(leaving)
-    for name in leaving:
-        group = snapshot.groups.get(group_name_of(snapshot.get(name)))
-        if group and group.name not in lost and name in group.members:
-            lost.add(group.name)
-    refusals = [
-        refusal
-        for (namespace, model), workers in sorted(by_model(snapshot, snapshot.workers.values()).items())
-        for role, units in sorted(units_by_role(workers).items())
-        if not units.isdisjoint(lost) and (refusal := _refusal(snapshot, namespace, model, role, units - lost))
-    ]
-    if refusals:
-        raise WouldEmpty(f"this leaves {_some(refusals, '; and ')}")
+class Budgets:
+    """Those of one snapshot. A group counts as one, and leaves with any of its members.
+
+    What is not routable now costs nothing. More workers in the snapshot never turn a yes into a no.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._units = {
+            (namespace, model, role): units
+            for (namespace, model), workers in by_model(snapshot, snapshot.workers.values()).items()
+            for role, units in units_by_role(workers).items()
+        }
+        self._duties: dict[str, list[tuple[str, str, Role]]] = {}
+        for duty, units in self._units.items():
+            for unit in units:
+                self._duties.setdefault(unit, []).append(duty)
+
+    def check(self, leaving: Collection[str]) -> None:
+        snapshot, lost = self._snapshot, set(leaving)
+        for name in leaving:
+            group = snapshot.groups.get(group_name_of(snapshot.get(name)))
+            if group and group.name not in lost and name in group.members:
+                lost.add(group.name)
+        duties = sorted({duty for unit in lost for duty in self._duties.get(unit, ())})
+        if refusals := [text for duty in duties if (text := _refusal(snapshot, *duty, self._units[duty], lost))]:
+            raise WouldEmpty(f"this leaves {_some(refusals, '; and ')}")
 
 
 def describe_holds(holds: Mapping[str, Hold]) -> str:
@@ -44,13 +56,13 @@ def describe_holds(holds: Mapping[str, Hold]) -> str:
     )
 
 
-def _refusal(snapshot: Snapshot, namespace: str, model: str, role: Role, left: set[str]) -> str:
+def _refusal(snapshot: Snapshot, namespace: str, model: str, role: Role, units: set[str], lost: set[str]) -> str:
     if unread := snapshot.excluded.get(manifest_name(namespace, model)):
         return f"{model!r} in {namespace} with a minimum that is unknown, since {unread.reason}"
     manifest = snapshot.manifest(namespace, model)
-    if len(left) >= (minimum := manifest.min_ready if manifest else 1):
+    if len(units) - len(units & lost) >= (minimum := manifest.min_ready if manifest else 1):
         return ""
-    count = f"only {_some(sorted(left))}" if left else "no worker"
+    count = f"only {_some(sorted(left))}" if (left := units - lost) else "no worker"
     refusal = f"{count} for {model!r} in {namespace} ({role}), which must keep {minimum}"
     wanted = Selector(model=model, role=role)
     idle = (each.worker for each in snapshot.excluded.values() if each.worker)

@@ -15,7 +15,7 @@ from rollbook.discovery.etcd import Etcd
 from rollbook.discovery.format.holds import without_holds
 from rollbook.discovery.format.records import Mark
 from rollbook.discovery.frontends.drain_rule import Draining
-from rollbook.discovery.registrar.marks import Edit, edit_mark
+from rollbook.discovery.registrar.marks import Edit, edit_marks
 
 from ..fleet.selector import ANY, Selector
 from ..fleet.snapshot import Snapshot
@@ -23,7 +23,7 @@ from ..watching import watch
 from .budgets import WouldEmpty
 from .holding import Held, hold_out, placing
 from .proof import engines_of, prove_idle
-from .target import ActionResult, Target, for_each, require
+from .target import Target, require
 
 Progress = Callable[[Draining], None]
 
@@ -93,6 +93,8 @@ def require_held(held: Held) -> None:
 
 
 async def _when_allowed(etcd: Etcd, target: Target, cordon: Callable[[], Awaitable[Held]], progress: Progress) -> Held:
+    with suppress(WouldEmpty):  # The watch costs a list of the namespace.
+        return await cordon()
     told = ""
     async with watch(etcd, target.namespace) as fleet:
         while True:
@@ -127,13 +129,9 @@ async def _telling_of_giving_up(etcd: Etcd, workers: list[str], progress: Progre
 
 async def _tidy_up(etcd: Etcd, workers: set[str], edit: Edit) -> None:
     """Also when the drain is cancelled, as far as etcd allows."""
-
-    async def apply(name: str) -> ActionResult:
-        return ActionResult(name, (await edit_mark(etcd, name, edit)).changed)
-
     if workers:
-        with anyio.move_on_after(etcd.timing.call_timeout, shield=True), suppress(RollbookError):
-            await for_each(workers, apply)
+        with anyio.move_on_after(etcd.timing.call_timeout, shield=True):
+            await edit_marks(etcd, dict.fromkeys(workers, edit))
 
 
 class _Mates:

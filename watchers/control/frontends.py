@@ -18,7 +18,7 @@ from rollbook.discovery.registrar.worker_keys import keyspace
 
 from ..fleet.entries import Verdict
 from ..fleet.snapshot import Snapshot
-from ..sources.listing import list_once
+from .excerpt import Excerpt
 
 
 class Listed(NamedTuple):
@@ -32,9 +32,10 @@ async def frontends(etcd: Etcd, scope: str = "") -> list[Listed]:
     keys, wanted = keyspace(etcd), parse_scope(scope)
 
     async def read(link: Link) -> list[Listed]:
-        written: dict[bytes, int] = {}
-        snapshot = await list_once(link, keys, wanted, lambda key, kv: written.update({key: kv.mod_revision}))
-        return with_lags(await stored_records(link, keys), snapshot, keys, lambda key: written.get(key, 0), wanted)
+        await (excerpt := Excerpt(link, keys, wanted)).add_marked_or_leaving()
+        written = {key: kv.mod_revision for key, kv in excerpt.stored.items()}
+        records = await stored_records(link, keys)
+        return with_lags(records, excerpt.snapshot, keys, lambda key: written.get(key, 0), wanted)
 
     return await etcd.attempt(read)
 

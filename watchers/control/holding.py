@@ -3,13 +3,15 @@
 The marks are written in one transaction, and only if no mark or manifest of the namespace has been put since the
 budgets were checked. A delete meanwhile can only add workers, which matters if they are ours. Each worker's
 instance is taken away afterwards, since the marks alone are what rollbook's watchers, and the next operator, go by.
+
+To allow a cordon it is enough to find as many other workers as the budget asks for. Only a refusal takes them all.
 """
 
 import getpass
 import re
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -27,14 +29,14 @@ from rollbook.discovery.format.holds import UNMARKED, intent, with_hold, without
 from rollbook.discovery.format.keys import Keyspace, parse_scope, split_name
 from rollbook.discovery.format.mark_record import mark_record
 from rollbook.discovery.format.records import Hold, is_cordoned, read_mark
-from rollbook.discovery.registrar.marks import Edit, edit_mark
+from rollbook.discovery.registrar.marks import Edit, Edited, edit_marks
 from rollbook.discovery.registrar.worker_keys import keyspace
 
 from ..fleet.entries import as_worker, group_name_of, has_departed
 from ..fleet.snapshot import Snapshot
-from ..sources.listing import list_once
-from .budgets import WouldEmpty, check_budgets
-from .target import ActionResult, Choice, Target, for_each, require
+from .budgets import Budgets, WouldEmpty
+from .excerpt import Excerpt
+from .target import ActionResult, Choice, Target, require
 
 MAX_DURATION = 10 * 365 * 86400
 
@@ -45,6 +47,7 @@ Plan = Callable[[Snapshot, list[str]], dict[str, Edit]]
 class Held(NamedTuple):
     results: list[ActionResult]
     listed: Snapshot
+    """It has the workers and their groups, and may lack any other."""
     revision: int
     """Every mark was stored by this one."""
     revisions: dict[str, int]
@@ -76,31 +79,27 @@ def whoami() -> str:
     return socket.gethostname()
 
 
-async def hold_out(etcd: Etcd, target: Target, plan: Plan, *, force: bool, dry_run: bool) -> Held:
+async def hold_out(
+    etcd: Etcd, target: Target, plan: Plan, *, force: bool, dry_run: bool, along: Collection[str] = ()
+) -> Held:
+    """`along` names the workers that the plan looks at, beyond the target's and their groups."""
     require(bool, "True or False", force=force, dry_run=dry_run)
     with tracer.start_as_current_span("rollbook.cordon", attributes={"dry_run": dry_run}) as span:
-        writer = _MarkWriter(keyspace(etcd), target, plan, force)
+        writer = _MarkWriter(keyspace(etcd), target, plan, along, force)
         revision = await etcd.attempt(lambda link: writer.write(link, dry_run))
         span.set_attribute("workers", len(writer.edits))
-
-        async def finish(name: str) -> ActionResult:
-            if name in writer.refused:
-                raise writer.refused[name]
-            # A worker's own registrar withdraws it too, so only another's can need more than its mark.
-            edited = await edit_mark(etcd, name, lambda mark: mark, dry_run=dry_run)
-            return ActionResult(name, name in writer.changed or edited.changed)
-
-        return Held(
-            await for_each(writer.edits, finish, target, writer.choice.unsure),
-            writer.listed,
-            revision,
-            writer.revisions,
-        )
+        # A worker's own registrar withdraws it too, so only another's can need more than its mark.
+        marked: dict[str, Edit] = {name: lambda mark: mark for name in writer.edits if name not in writer.refused}
+        outcomes = await edit_marks(etcd, marked, dry_run=dry_run) | writer.refused
+        for name in writer.changed:
+            if isinstance(outcome := outcomes.get(name), Edited):
+                outcomes[name] = outcome._replace(changed=True)
+        return Held(target.results(outcomes, writer.choice.unsure), writer.listed, revision, writer.revisions)
 
 
 class _MarkWriter:
-    def __init__(self, keys: Keyspace, target: Target, plan: Plan, force: bool) -> None:
-        self._keys, self._target, self._plan, self._force = keys, target, plan, force
+    def __init__(self, keys: Keyspace, target: Target, plan: Plan, along: Collection[str], force: bool) -> None:
+        self._keys, self._target, self._plan, self._along, self._force = keys, target, plan, along, force
         self.changed: set[str] = set()
         self.revisions: dict[str, int] = {}
         self._stored_some = False
@@ -171,33 +170,36 @@ class _MarkWriter:
         if self._force or not others:
             return True
         try:
-            check_budgets(self.listed, self._leaving + others)
+            Budgets(self.listed).check(self._leaving + others)
         except WouldEmpty:
             return False
         # One that cost nothing may have become routable, and the others may have counted on it.
         return all(name in self.listed.workers for name in self._leaving)
 
     async def _prepare(self, link: Link) -> dict[str, pb.Op]:
-        stored: dict[bytes, pb.KeyValue] = {}
-        marks = self._keys.span("marks", ())[0]
+        excerpt = Excerpt(link, self._keys, parse_scope(self._target.namespace))
+        await self._target.add_to(excerpt)
+        await excerpt.add_workers(self._along)
+        if not self._force:
+            await excerpt.add_budgets()
+        while True:
+            try:
+                return self._plan_writes(excerpt)
+            except WouldEmpty as error:
+                if not await excerpt.widen(self._leaving):
+                    raise WouldEmpty(
+                        f"{error}; some of the workers are cordoned already" * self._stored_some or error
+                    ) from None
 
-        def keep_marks(key: bytes, kv: pb.KeyValue) -> None:
-            if key.startswith(marks):
-                stored[key] = kv
-
-        self.listed = await list_once(link, self._keys, parse_scope(self._target.namespace), keep_marks)
+    def _plan_writes(self, excerpt: Excerpt) -> dict[str, pb.Op]:
+        self.listed, stored = excerpt.snapshot, excerpt.stored
         self.choice = self._target.choose(self.listed)
         self.edits, self.refused = self._plan(self.listed, sorted(each.name for each in self.choice.chosen)), {}
         self._leaving = []
         writes = dict(self._writes(stored))
         self._relied_on = {} if self._force else dict(self._cordons_that_make_it_free())
-        try:
-            if not self._force:
-                check_budgets(self.listed, self._leaving)
-        except WouldEmpty as error:
-            raise WouldEmpty(
-                f"{error}; some of the workers are cordoned already" * self._stored_some or error
-            ) from None
+        if not self._force:
+            Budgets(self.listed).check(self._leaving)
         return {name: self._while_free(name, write, stored) for name, write in writes.items()}
 
     def _unit_of(self, name: str) -> str:

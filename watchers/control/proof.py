@@ -1,28 +1,29 @@
 """Gathering the evidence that cordoned workers are idle: first the frontends' reports, then the engines' counts."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Sequence
 
+import anyio
 from msgspec.structs import replace
 
 from rollbook.discovery._support.latest import Latest
 from rollbook.discovery._support.tasks import background
-from rollbook.discovery.errors import Closed, RollbookError, UnknownWorker, Unreachable
+from rollbook.discovery.errors import RollbookError, UnknownWorker, Unreachable
 from rollbook.discovery.etcd import Etcd
 from rollbook.discovery.format.holds import holds_of
-from rollbook.discovery.format.keys import format_scope
 from rollbook.discovery.format.records import Mark, is_cordoned
 from rollbook.discovery.frontends.drain_rule import Draining, Leaving, Reading, Sending, judge_drain
 from rollbook.discovery.frontends.roll import Roll
 from rollbook.discovery.registrar.desired import is_headless
-from rollbook.discovery.registrar.marks import edit_mark
+from rollbook.discovery.registrar.marks import Edited, edit_marks
 
 from ..fleet.entries import Exclusion, Verdict, group_name_of, has_departed
 from ..fleet.snapshot import Snapshot
-from ..watching import watch
+from .following import Followed
 from .holding import Held
-from .target import ActionResult, for_each
+
+_REST = 3
+"""Between two judgements of a drain, as a multiple of the time that the last one took."""
 
 
 def engines_of(snapshot: Snapshot, name: str) -> list[str]:
@@ -37,20 +38,23 @@ async def prove_idle(
 ) -> list[Draining]:
     """Until none of the workers is busy. Their `hold` must have been placed with a roll call."""
     news = Latest(None)
-    changes, roll = news.reader(), Roll(etcd, held.revision, lambda: news.set(None))
-    proof = _Proof(etcd, held, roll, workers, hold, progress)
+    changes, changed = news.reader(), lambda: news.set(None)
+    proof = _Proof(etcd, held, roll := Roll(etcd, held.revision, changed), workers, hold, progress)
+    followed = Followed(etcd, {*workers, *proof.counters}, held.revision, changed)
     async with background() as tasks:
         tasks.start_soon(roll.run)
-        async with watch(etcd, format_scope(held.listed._journal.scope)) as fleet:
-            with fleet._view.listening(lambda _: news.set(None)):
-                while True:
-                    if fleet.current.status == "closed":
-                        raise Closed("the connection closed during the drain")
-                    if fleet.applied_revision >= held.revision or roll.is_wiped:
-                        await proof.advance(fleet.current)
-                        if not proof.busy:
-                            return sorted(proof.known.values())
-                    await changes.next()
+        tasks.start_soon(followed.run)
+        while proof.busy:
+            await changes.next()
+            if followed.refusal:
+                raise followed.refusal
+            if followed.is_listed:
+                started = time.process_time()
+                to_ask = proof.advance(followed)
+                rest_until = anyio.current_time() + _REST * (time.process_time() - started)
+                await proof.ask(to_ask)
+                await anyio.sleep_until(rest_until if proof.busy else 0)
+    return sorted(proof.known.values())
 
 
 class _Proof:
@@ -71,40 +75,41 @@ class _Proof:
         }
         self._etcd, self._roll, self._hold, self._progress = etcd, roll, hold, progress
         self._engines = {name: engines_of(held.listed, name) for name in workers}
-        self._counters = {
+        self.counters = {
             name: _Counter(held.listed.get(name)) for engines in self._engines.values() for name in engines
         }
 
-    async def advance(self, snapshot: Snapshot) -> None:
-        to_ask = set()
-        readings = {name: each.read(snapshot.get(name), self._roll.is_wiped) for name, each in self._counters.items()}
+    def advance(self, followed: Followed) -> set[str]:
+        """Judge the busy workers again, and give the engines that are now to be asked for a count."""
+        to_ask, is_wiped = set(), self._roll.is_wiped or followed.is_wiped
+        readings = {name: each.read(followed.get(name), is_wiped) for name, each in self.counters.items()}
         for name, leaving in list(self.busy.items()):
-            verdict, sending, engines = snapshot.get(name), self._roll.who_may_send(leaving), self._engines[name]
-            is_there = verdict and not verdict.unconfirmed and not has_departed(verdict) and not self._roll.is_wiped
-            if verdict and is_there and self._hold not in holds_of(verdict.mark):
+            verdict, sending, engines = followed.get(name), self._roll.who_may_send(leaving), self._engines[name]
+            if verdict and not (is_wiped or has_departed(verdict)) and self._hold not in holds_of(verdict.mark):
                 raise RollbookError(f"{name} was uncordoned while it drained")
             now = judge_drain(name, sending, [readings[each] for each in engines])
             for engine in engines if now.phase == "busy" else ():
                 if sending.awaited:
-                    self._counters[engine].start_over(sending)
-                elif not (self._counters[engine].question or readings[engine].unknown):
+                    self.counters[engine].start_over(sending)
+                elif not (self.counters[engine].question or readings[engine].unknown):
                     to_ask.add(engine)
             if now.phase != "busy":
                 del self.busy[name]
             if now != self.known.get(name):
                 self.known[name] = now
                 self._progress(now)
-        for result in await for_each(to_ask, self._ask) if to_ask else ():
-            if result.error:
-                raise RollbookError(f"{result.worker} could not be asked for its count: {result.error}")
+        return to_ask
 
-    async def _ask(self, name: str) -> ActionResult:
+    async def ask(self, engines: Collection[str]) -> None:
         def edit(mark: Mark) -> Mark:
             return replace(mark, recount=max(time.time(), mark.recount + 0.001)) if mark.cordoned else mark
 
-        with suppress(UnknownWorker, Unreachable):  # The watches tell of either.
-            self._counters[name].question = (await edit_mark(self._etcd, name, edit)).mark.recount
-        return ActionResult(name, True)
+        outcomes = await edit_marks(self._etcd, dict.fromkeys(sorted(engines), edit)) if engines else {}
+        for name, outcome in outcomes.items():
+            if isinstance(outcome, Edited):
+                self.counters[name].question = outcome.mark.recount
+            elif not isinstance(outcome, UnknownWorker | Unreachable):  # The watches tell of either.
+                raise RollbookError(f"{name} could not be asked for its count: {outcome}")
 
 
 class _Counter:
@@ -120,7 +125,7 @@ class _Counter:
         self._zero_is_old |= sending.is_known and self._last == 0
 
     def read(self, verdict: Verdict | None, is_wiped: bool) -> Reading:
-        if is_wiped or (verdict and verdict.unconfirmed):
+        if is_wiped:
             return Reading(unknown="its count was lost with etcd's data")
         if verdict is None or has_departed(verdict):
             return Reading(unknown="it is no longer registered, and its engine may still have requests")

@@ -1,7 +1,7 @@
 """Whom an operator's action is for."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import UnionType
 from typing import NamedTuple
@@ -11,16 +11,18 @@ from rollbook.discovery.errors import InvalidInput, RollbookError, UnknownWorker
 from rollbook.discovery.etcd import Etcd
 from rollbook.discovery.format.holds import SCOPE_HOLD, WORKER_HOLD, holds_of
 from rollbook.discovery.format.keys import format_scope, parse_scope, scopes_of
+from rollbook.discovery.format.records import Mark
 from rollbook.discovery.registrar.desired import is_headless
-from rollbook.discovery.registrar.worker_keys import keyspace
+from rollbook.discovery.registrar.marks import Edited
 
 from ..fleet.entries import Verdict, as_worker
 from ..fleet.lookup import find_all, scope_of
 from ..fleet.selector import Selector
 from ..fleet.snapshot import Snapshot
-from ..sources.listing import list_once
+from .excerpt import Excerpt, read_excerpt
 
 _AT_ONCE = 16
+_UNSURE = "it has no card yet, so it may or may not match; it was left alone"
 
 
 class ActionResult(NamedTuple):
@@ -69,11 +71,32 @@ class Target:
     def __str__(self) -> str:
         return self.worker or " ".join(filter(None, (self.scope, str(self.where) if self.where.narrows else "")))
 
+    def results(
+        self,
+        outcomes: Mapping[str, Edited | RollbookError],
+        unsure: Iterable[str],
+        note: Callable[[Mark], str] = lambda _: "",
+    ) -> list[ActionResult]:
+        """If the target names one worker, a failure is raised."""
+        results = [ActionResult(name, False, note=_UNSURE, unsure=True) for name in unsure]
+        for name, outcome in outcomes.items():
+            if isinstance(outcome, Edited):
+                results.append(ActionResult(name, outcome.changed, note=note(outcome.mark)))
+            elif self.worker:
+                raise outcome
+            else:
+                results.append(ActionResult(name, False, str(outcome)))
+        return sorted(results)
+
     def hold_name(self, given: str | None) -> str:
         require(str | None, "text", hold=given)
         if given is not None and not re.fullmatch(r"[\w.:@-]{1,100}", given):
             raise InvalidInput(f"the hold {given[:100]!r} must be 1 to 100 letters, digits and . : @ - _")
         return given or (WORKER_HOLD if self.worker else SCOPE_HOLD)
+
+    async def add_to(self, excerpt: Excerpt) -> None:
+        """All that `choose` looks at. The excerpt must be of `namespace`."""
+        await (excerpt.add_named(self.worker) if self.worker else excerpt.list_whole(parse_scope(self.scope)))
 
     def choose(self, snapshot: Snapshot, with_departed: bool = False) -> Choice:
         """`with_departed` is for lifting. It adds the marks that workers left, and this target's own holds."""
@@ -100,18 +123,12 @@ class Target:
 
 
 async def list_scope(etcd: Etcd, scope: str) -> Snapshot:
-    return await etcd.attempt(lambda link: list_once(link, keyspace(etcd), parse_scope(scope)))
+    return await read_excerpt(etcd, scope, lambda excerpt: excerpt.list_whole(parse_scope(scope)))
 
 
-async def for_each(
-    names: Iterable[str],
-    act: Callable[[str], Awaitable[ActionResult]],
-    target: Target | None = None,
-    unsure: Iterable[str] = (),
-) -> list[ActionResult]:
-    """One worker's failure spoils no other's. If the target names one worker, it is raised."""
-    note = "it has no card yet, so it may or may not match; it was left alone"
-    results = [ActionResult(name, False, note=note, unsure=True) for name in unsure]
+async def for_each(names: Iterable[str], act: Callable[[str], Awaitable[ActionResult]]) -> list[ActionResult]:
+    """One worker's failure spoils no other's."""
+    results: list[ActionResult] = []
     waiting = iter(names)
 
     async def work() -> None:
@@ -119,8 +136,6 @@ async def for_each(
             try:
                 results.append(await act(name))
             except RollbookError as error:
-                if target and target.worker:
-                    raise
                 results.append(ActionResult(name, False, str(error)))
 
     await gather([work] * _AT_ONCE)

@@ -23,7 +23,6 @@ from ...fleet.snapshot import Snapshot
 from ...watching import Watch
 from ..holding import Held
 from ..proof import prove_idle
-from ..target import ActionResult, for_each
 from .command import run_for
 from .stamps import Stamps, any_stamp, duty_digest
 from .turns import HOLD, Turns
@@ -143,7 +142,7 @@ class Passage:
 
         self._is_touched = True
         self._report("restarting")
-        await edit_marks(self._rollout.etcd, {each.name: partial(begin, each) for each in due})
+        await edit_all(self._rollout.etcd, {each.name: partial(begin, each) for each in due})
         if command:
             engines = {each.url or each.name: each for each in reversed(due)}
             with self._patience():
@@ -163,12 +162,12 @@ class Passage:
             return replace(rollout.turns.release(mark), restart="", rollout=rollout.stamps.text("done"))
 
         successors = [rollout.returns.successor(now, each) for each in self._unit if has_left(now.get(each.name))]
-        await edit_marks(rollout.etcd, dict.fromkeys([*filter(None, successors), *self._names], done))
+        await edit_all(rollout.etcd, dict.fromkeys([*filter(None, successors), *self._names], done))
 
     async def _give_up(self) -> None:
         if not self._is_touched:
             with anyio.move_on_after(self._rollout.etcd.timing.call_timeout, shield=True), suppress(RollbookError):
-                await edit_marks(self._rollout.etcd, dict.fromkeys(self._names, self._rollout.turns.release))
+                await edit_all(self._rollout.etcd, dict.fromkeys(self._names, self._rollout.turns.release))
                 return
         lift = f"rollbook uncordon {self._names[0]} --hold {HOLD}{', and so for each member' * (len(self._names) > 1)}"
         self._report("held", f"run the same command again to carry on, or lift the hold: {lift}")
@@ -193,12 +192,8 @@ def _was_left_midway(verdict: Verdict | None) -> bool:
     return bool(verdict and stamp and stamp.stage == "begun" and HOLD in holds_of(verdict.mark))
 
 
-async def edit_marks(etcd: Etcd, edits: dict[str, marks.Edit]) -> None:
-    async def edit(name: str) -> ActionResult:
-        with suppress(UnknownWorker):
-            await marks.edit_mark(etcd, name, edits[name])
-        return ActionResult(name, True)
-
-    for result in await for_each(edits, edit):
-        if result.error:
-            raise RollbookError(f"{result.worker}: {result.error}")
+async def edit_all(etcd: Etcd, edits: dict[str, marks.Edit]) -> None:
+    """Any failure is raised, but for a worker that has gone."""
+    for name, outcome in sorted((await marks.edit_marks(etcd, edits)).items()):
+        if not isinstance(outcome, marks.Edited | UnknownWorker):
+            raise RollbookError(f"{name}: {outcome}")

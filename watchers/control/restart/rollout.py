@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
@@ -11,14 +12,16 @@ from rollbook.discovery.errors import InvalidInput, RollbookError, UnknownWorker
 from rollbook.discovery.etcd import Etcd
 from rollbook.discovery.format.holds import holds_of
 from rollbook.discovery.format.records import Mark
+from rollbook.discovery.registrar.worker_keys import keyspace
 
 from ...fleet.entries import Verdict
 from ...fleet.selector import ANY, Selector
 from ...fleet.snapshot import Snapshot
-from ...watching import watch
-from ..budgets import check_budgets
+from ...watching import Watch, watch
+from ..budgets import Budgets
+from ..excerpt import Excerpt, read_excerpt
 from ..target import Choice, Target, list_scope, require
-from .passage import DONE_BEFORE, Passage, Rollout, Step, edit_marks
+from .passage import DONE_BEFORE, Passage, Rollout, Step, edit_all
 from .stamps import Stamps, duty_digest
 from .turns import HOLD, taking_turns
 from .units import Returns, has_left, label_of, units_of
@@ -52,31 +55,41 @@ async def restart(
     if not (command.strip() if command is not None else restarts):
         raise InvalidInput("the command is empty" if restarts else "with no restart, there must be a command to run")
     target = Target(worker, scope, where)
-    listed = await list_scope(etcd, target.namespace)
     stamps = Stamps(str(target), command, restarts)
-    choice = _choose(target, listed, stamps, from_start)
-    units = sorted(units_of(listed, choice.chosen), key=lambda unit: not any(map(stamps.is_begun, unit)))
-    _refuse_the_hopeless(units, target, command)
-    ends = [Step(name, "unsure", "it has no card yet, so it may or may not match") for name in choice.unsure]
-    if dry_run and not force:
-        _foresee_budgets(listed, units)
-    for unit in units if dry_run else ():
-        is_done = not from_start and all(map(stamps.is_done, unit))
-        ends.append(Step(label_of(unit), "skipped", DONE_BEFORE) if is_done else Step(label_of(unit), "planned"))
-    for step in ends:
-        progress(step)
-    if dry_run:
-        return ends
-    if from_start:
-        await _clear_stamps(etcd, target, stamps)
-    async with watch(etcd, target.namespace) as fleet, taking_turns(etcd, fleet, target, reason, force) as turns:
-        rollout = Rollout(
-            etcd, fleet, turns, stamps, Returns(listed, stamps), command, restarts, allow_unproved, timeout, progress
-        )
-        await fleet.wait_for(lambda _: not from_start or not any(map(stamps.read, fleet.current.verdicts())), timeout)
-        ends += await _run(rollout, units, max_unavailable)
+    async with _listed_and_watched(etcd, target.namespace) as (listed, fleet):
+        choice = _choose(target, listed, stamps, from_start)
+        units = sorted(units_of(listed, choice.chosen), key=lambda unit: not any(map(stamps.is_begun, unit)))
+        _refuse_the_hopeless(units, target, command)
+        ends = [Step(name, "unsure", "it has no card yet, so it may or may not match") for name in choice.unsure]
+        if dry_run and not force:
+            _foresee_budgets(listed, units)
+        for unit in units if dry_run else ():
+            is_done = not from_start and all(map(stamps.is_done, unit))
+            ends.append(Step(label_of(unit), "skipped", DONE_BEFORE) if is_done else Step(label_of(unit), "planned"))
+        for step in ends:
+            progress(step)
+        if dry_run:
+            return ends
+        if from_start:
+            await _clear_stamps(etcd, target, stamps)
+            await fleet.wait_for(lambda now: not any(map(stamps.read, now.verdicts())), timeout)
+        async with taking_turns(etcd, fleet, target, reason, force) as turns:
+            returns = Returns(listed, stamps)
+            rollout = Rollout(etcd, fleet, turns, stamps, returns, command, restarts, allow_unproved, timeout, progress)
+            ends += await _run(rollout, units, max_unavailable)
     await _clear_stamps(etcd, target, stamps)
     return ends
+
+
+@asynccontextmanager
+async def _listed_and_watched(etcd: Etcd, scope: str) -> AsyncIterator[tuple[Snapshot, Watch]]:
+    """A new watch has just made a list. One that was open already, or starts from the disk cache, may be behind."""
+    revision = await etcd.attempt(lambda link: link.revision(keyspace(etcd).everything[0]))
+    async with watch(etcd, scope) as fleet:
+        now = fleet.current
+        is_fresh = now.status == "live" and fleet.applied_revision >= revision
+        is_fresh = is_fresh and not any(each.unconfirmed for each in now.verdicts())
+        yield now if is_fresh else await list_scope(etcd, scope), fleet
 
 
 def _choose(target: Target, listed: Snapshot, stamps: Stamps, from_start: bool) -> Choice:
@@ -104,9 +117,10 @@ def _foresee_budgets(listed: Snapshot, units: list[list[Verdict]]) -> None:
     """Where the rollout first brings a worker back, as after an interrupted run, the budget can't be told yet."""
     out = [each for each in itertools.chain(*units) if each.name in listed.excluded]
     returning = {duty_digest(each) for each in out if holds_of(each.mark).keys() <= {HOLD}} - {""}
+    budgets = Budgets(listed)
     for unit in units:
         if returning.isdisjoint(map(duty_digest, unit)):
-            check_budgets(listed, [each.name for each in unit])
+            budgets.check([each.name for each in unit])
 
 
 async def _run(rollout: Rollout, units: list[list[Verdict]], at_once: int) -> list[Step]:
@@ -142,7 +156,5 @@ async def _clear_stamps(etcd: Etcd, target: Target, stamps: Stamps) -> None:
     def edit(mark: Mark) -> Mark:
         return replace(mark, rollout="") if stamps.is_ours(mark.rollout) else mark
 
-    listed = await list_scope(etcd, target.namespace)
-    await edit_marks(
-        etcd, {each.name: edit for each in listed.verdicts() if each.mark and edit(each.mark) != each.mark}
-    )
+    listed = await read_excerpt(etcd, target.namespace, Excerpt.add_marked_or_leaving)
+    await edit_all(etcd, {each.name: edit for each in listed.verdicts() if each.mark and edit(each.mark) != each.mark})

@@ -62,7 +62,8 @@ class Turns:
             try:
                 self._attempted.add(names[0])
                 plan = partial(self._plan, names, done, listed)
-                held = await hold_out(self._etcd, Target(names[0], None, ANY), plan, force=force, dry_run=False)
+                first = Target(names[0], None, ANY)
+                held = await hold_out(self._etcd, first, plan, force=force, dry_run=False, along=names)
             except (_Taken, WouldEmpty) as refusal:
                 self._attempted.remove(names[0])
                 holders, is_budget = self._holders(listed[-1]), isinstance(refusal, WouldEmpty)
