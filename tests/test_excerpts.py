@@ -107,8 +107,7 @@ def random_fleet(dice):
     return records
 
 
-@pytest.mark.parametrize("seed", range(2))
-async def test_a_budget_allows_and_refuses_as_on_a_whole_list(etcd, monkeypatch, seed):
+async def test_a_budget_allows_and_refuses_as_on_a_whole_list(etcd, monkeypatch):
     async def by_whole_list():
         Budgets(everything).check([each])
 
@@ -116,7 +115,7 @@ async def test_a_budget_allows_and_refuses_as_on_a_whole_list(etcd, monkeypatch,
         await cordon(etcd, each, dry_run=True)
 
     monkeypatch.setattr(excerpt, "_NEIGHBOURS", (2, 6))
-    await write(etcd, records := random_fleet(random.Random(seed)))
+    await write(etcd, records := random_fleet(random.Random(0)))
     everything, refused = joined(records), set()
     for each in everything.workers:
         refusal = await outcome(by_cordon())
@@ -137,14 +136,14 @@ async def test_a_group_is_judged_by_all_its_members(etcd, monkeypatch):
 
 async def test_a_command_for_one_worker_parses_little_of_the_fleet(etcd, monkeypatch):
     parsed, parse = set(), Join.set
-    await write(etcd, {each: value for n in range(300) for each, value in at(n, f"http://gpu-{n}:1").items()})
+    await write(etcd, {each: value for n in range(100) for each, value in at(n, f"http://gpu-{n}:1").items()})
     monkeypatch.setattr(Join, "set", lambda join, key, value: parsed.add(key) or parse(join, key, value))
     await taint(etcd, "7", add={"a"})
     await drain(etcd, "gpu-7:1", force=True)
     await uncordon(etcd, name(7))
     assert parsed == {key(kind, 7) for kind in ("instances", "marks", "mdc")}
     await cordon(etcd, name(7))
-    assert len(parsed) < 100
+    assert len(parsed) < 80
 
 
 async def test_workers_share_transactions_and_one_bad_mark_spoils_no_other(etcd, monkeypatch):

@@ -14,7 +14,7 @@ from .snapshot import Snapshot
 
 _MOST_NAMED = 5
 _PORTS = {"http": 80, "https": 443}
-OWN_HOST = "127.0.0.1", "0.0.0.0"
+_OWN_HOST = "127.0.0.1", "0.0.0.0"
 
 
 class WorkerPattern:
@@ -58,7 +58,7 @@ def _spelled_out(url: str) -> tuple[str, str]:
         if parts.scheme != "nats" and parts.hostname and not re.search("[@?#]", url):
             host, port = parts.hostname.rstrip("."), parts.port or _PORTS.get(parts.scheme)
             path = parts.path.rstrip("/").removesuffix("/v1")
-            return parts.scheme, f"{'localhost' if host in OWN_HOST else host}{f':{port}' * bool(port)}{path}"
+            return parts.scheme, f"{'localhost' if host in _OWN_HOST else host}{f':{port}' * bool(port)}{path}"
     scheme, _, rest = url.rpartition("://")
     return scheme, rest
 
