@@ -11,8 +11,7 @@ from typer import Argument, Option
 
 from rollbook.discovery import Etcd, InvalidInput, RollbookError, UnknownWorker
 from rollbook.watchers import Selector, WouldEmpty
-from rollbook.watchers.control.target import ActionResult, list_scope
-from rollbook.watchers.fleet.lookup import find_all
+from rollbook.watchers.control.target import ActionResult, find_workers
 
 from .options import WORKER_HELP, as_registered
 from .output import plain, print_json, print_table, warn
@@ -43,7 +42,7 @@ async def located(etcd: Etcd, worker: str | None) -> str | None:
     if worker is None or (stored := await as_registered(worker, etcd.settings.addresses)) == worker:
         return worker
     with suppress(UnknownWorker):
-        find_all(await list_scope(etcd, ""), stored)
+        await find_workers(etcd, stored)
         return stored
     return worker
 

@@ -1,15 +1,16 @@
-"""The watch that a command reads, from etcd or a relay."""
+"""The view of the fleet that a command reads, from etcd or a relay."""
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from rollbook.discovery import InvalidInput, Unreachable, connect
-from rollbook.discovery.etcd.settings import start_timeout
+from rollbook.discovery.etcd.settings import Settings, start_timeout
 from rollbook.discovery.format.keys import parse_scope
-from rollbook.watchers import Selector, Watch, connect_relay, watch
+from rollbook.watchers import Selector, Snapshot, Watch, connect_relay, watch
+from rollbook.watchers.control.excerpt import Excerpt, read_excerpt
 
-from .options import is_relayed, patience
+from .options import connected, is_relayed, patience
 from .output import warn
 
 
@@ -31,6 +32,18 @@ async def watched(
         if fleet.current.status != "live":
             warn(f"the view is stale, and may be out of date: {fleet.current.error}")
         yield fleet
+
+
+async def read_part(
+    etcd: str | None, relay: str | None, scope: str, add: Callable[[Excerpt], Awaitable[None]]
+) -> Snapshot:
+    """At least what `add` asks for. A relay, and the disk cache that stands in for etcd, give only a whole scope."""
+    parse_scope(scope)
+    if is_relayed(etcd, relay) or Settings.resolve(etcd).caching:
+        async with watched(etcd, relay, scope, None) as fleet:
+            return fleet.current
+    async with connected(etcd) as connection:
+        return await read_excerpt(connection, scope, add)
 
 
 @asynccontextmanager

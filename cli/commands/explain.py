@@ -9,6 +9,7 @@ from typer import Argument
 from rollbook.discovery import RollbookError, UnknownWorker
 from rollbook.discovery.etcd import Settings
 from rollbook.watchers import Snapshot, Worker, connect_relay
+from rollbook.watchers.control.excerpt import Excerpt
 from rollbook.watchers.fleet.entries import (
     Capacity,
     Verdict,
@@ -29,7 +30,7 @@ from ..options import WORKER_HELP, EtcdOption, JsonOption, RelayOption, as_regis
 from ..output import age, date, print_json, print_table, say
 from ..runner import command
 from ..tables import capacity, hold_lines, overwritten, standing
-from ..watching import watched
+from ..watching import read_part
 
 _ASK = "if it has left, `rollbook events --worker` tells how"
 
@@ -45,13 +46,18 @@ async def explain(
 
     A URL at which several workers are shows each of them; with --json, one to a line.
     """
-    async with watched(etcd, relay, scope_of(worker), None) as fleet:
-        snapshot = fleet.current
+
+    async def add_both(excerpt: Excerpt) -> None:
+        for text in {worker, stored}:
+            await excerpt.add_named(text)
+
     servers = relay_addresses(relay) if is_relayed(etcd, relay) else Settings.resolve(etcd).addresses
+    stored = await as_registered(worker, servers)
+    snapshot = await read_part(etcd, relay, scope_of(worker), add_both)
     try:
         found = find_all(snapshot, worker)
     except UnknownWorker:
-        worker = await as_registered(worker, servers)
+        worker = stored
         try:
             found = find_all(snapshot, worker)
         except UnknownWorker as error:

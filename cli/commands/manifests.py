@@ -7,13 +7,14 @@ from typer import Argument
 
 from rollbook.discovery import InvalidInput
 from rollbook.discovery.format.keys import check_namespace, format_scope
+from rollbook.watchers.control.excerpt import Excerpt
 from rollbook.watchers.control.manifests import as_document
 
 from ..options import EtcdOption, JsonOption, RelayOption
 from ..output import print_json, warn
 from ..runner import command
 from ..streams import write
-from ..watching import watched
+from ..watching import read_part
 
 
 @command()
@@ -28,8 +29,7 @@ async def manifests(
     """Print a namespace's declared models, as a file that `rollbook apply` reads."""
     namespace = namespace.removesuffix("/") or namespace  # As a scope spells one that has a dot.
     scope = format_scope((check_namespace(namespace),)) if namespace else ""
-    async with watched(etcd, relay, scope, None) as fleet:
-        snapshot = fleet.current
+    snapshot = await read_part(etcd, relay, scope, Excerpt.add_manifests)
     namespaces = sorted({each.namespace for each in snapshot.manifests.values()})
     if len(namespaces) > 1:
         raise InvalidInput(f"a file holds one namespace; name one of {', '.join(namespaces)}")
@@ -40,4 +40,4 @@ async def manifests(
     if json:
         print_json(document)
     else:
-        write(yaml.safe_dump(document, sort_keys=False))
+        write(yaml.dump(document, Dumper=yaml.CSafeDumper, sort_keys=False))

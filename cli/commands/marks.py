@@ -7,6 +7,7 @@ from typer import Option
 
 from rollbook import watchers
 from rollbook.discovery.format.holds import is_blank
+from rollbook.watchers.control.excerpt import Excerpt
 from rollbook.watchers.fleet.entries import state_of
 from rollbook.watchers.outputs.snapshot_json import entry_document
 
@@ -15,7 +16,7 @@ from ..options import EtcdOption, JsonOption, RelayOption, ScopeArgument, WhereO
 from ..output import listed, print_json, print_table, say
 from ..runner import command
 from ..tables import hold_lines
-from ..watching import watched
+from ..watching import read_part
 
 marks = typer.Typer(no_args_is_help=True, help="Cordons and operators' taints, which outlive a worker's lease.")
 
@@ -26,10 +27,8 @@ async def list_marks(
     scope: ScopeArgument = "", json: JsonOption = False, etcd: EtcdOption = None, relay: RelayOption = None
 ) -> None:
     """List the marks, also those of workers that have gone."""
-    async with watched(etcd, relay, scope, None) as fleet:
-        marked = sorted(
-            (each for each in fleet.current.verdicts() if not is_blank(each.mark)), key=lambda each: each.name
-        )
+    snapshot = await read_part(etcd, relay, scope, Excerpt.add_marked_or_leaving)
+    marked = sorted((each for each in snapshot.verdicts() if not is_blank(each.mark)), key=lambda each: each.name)
     if json:
         print_json({"marks": [entry_document(each) for each in marked]})
     elif marked:

@@ -8,7 +8,7 @@ from typer import Argument
 
 from rollbook import watchers
 from rollbook.discovery import Etcd, InvalidInput, UnknownWorker
-from rollbook.watchers.fleet.lookup import find_all, scope_of
+from rollbook.watchers.control.target import find_workers
 
 from ..acting import DryRunOption, ScopeOption, located, report, target_arguments
 from ..options import WORKER_HELP, EtcdOption, JsonOption, WhereOption, connected
@@ -20,10 +20,9 @@ taint = typer.Typer(
 
 
 async def _refuse_a_worker_as_a_taint(etcd: Etcd, word: str) -> None:
-    async with watchers.watch(etcd, scope_of(word)) as fleet:
-        with suppress(UnknownWorker):
-            named = find_all(fleet.current, word)[0].name
-            raise InvalidInput(f"{word!r} is the worker {named}; name one worker, or else give --scope or --where")
+    with suppress(UnknownWorker):
+        named = (await find_workers(etcd, word))[0].name
+        raise InvalidInput(f"{word!r} is the worker {named}; name one worker, or else give --scope or --where")
 
 
 def _add_taint_command(edit: str, summary: str) -> None:

@@ -24,6 +24,8 @@ from .search import Search
 _MOST_BY_NAME = 1000
 _NEIGHBOURS = 32, 256, 2048
 
+Consumer = Callable[[Sequence[pb.KeyValue]], None]
+
 
 class Excerpt:
     """Some of a scope's workers and manifests at one revision. It starts empty, and each `add_` method reads more.
@@ -86,10 +88,8 @@ class Excerpt:
         await self.add_workers(await self._search(("lifecycle", "marks"), fits))
 
     async def add_manifests(self) -> None:
-        self._revision = await scan(
-            self._link, [Span(*self._keys.span("manifests", self._scope[:1]))], self._take, revision=self._revision
-        )
-        self._settle()
+        if self._listed is None:
+            await self._scan([Span(*self._keys.span("manifests", self._scope[:1]))], self._take)
 
     async def add_budgets(self) -> None:
         """The manifests of whatever the workers that it has answer to."""
@@ -144,7 +144,7 @@ class Excerpt:
                         groups.setdefault(group_name(parsed[1], place), []).append(parsed[1])
 
         groups: dict[str, list[str]] = {}
-        await scan(self._link, [Span(*self._keys.span("lifecycle", endpoint))], note, revision=self._revision)
+        await self._scan([Span(*self._keys.span("lifecycle", endpoint))], note)
         return groups
 
     async def _search(
@@ -156,11 +156,13 @@ class Excerpt:
             found.extend(filter(fits, kvs))
 
         found: list[pb.KeyValue] = []
-        spans = [Span(*self._keys.span(kind, self._scope)) for kind in kinds if self._listed is None]
-        if spans:
-            self._revision = await scan(self._link, spans, note, revision=self._revision, keys_only=keys_only)
-            self._settle()
+        if self._listed is None:
+            await self._scan([Span(*self._keys.span(kind, self._scope)) for kind in kinds], note, keys_only)
         return self._names(found)
+
+    async def _scan(self, spans: Sequence[Span], consume: Consumer, keys_only: bool = False) -> None:
+        self._revision = await scan(self._link, spans, consume, revision=self._revision, keys_only=keys_only)
+        self._settle()
 
     def _names(self, kvs: Iterable[pb.KeyValue]) -> set[str]:
         return {parsed[1] for kv in kvs if (parsed := self._keys.parse(kv.key))}
@@ -195,9 +197,7 @@ def _spans_between(keys: Keyspace, first: str, last: str) -> list[Span]:
     return [Span(keys.key(kind, first), keys.key(kind, last) + b"0") for kind in KINDS]  # "0" follows "/".
 
 
-async def read_spans(
-    link: Link, spans: Sequence[Span], consume: Callable[[Sequence[pb.KeyValue]], None], revision: int = 0
-) -> int:
+async def read_spans(link: Link, spans: Sequence[Span], consume: Consumer, revision: int = 0) -> int:
     """As `scan`, for many spans that each hold few keys."""
     for start in range(0, len(spans), ops.MAX_OPS):
         requests = [ops.page(span, revision=revision) for span in spans[start : start + ops.MAX_OPS]]

@@ -126,6 +126,11 @@ async def list_scope(etcd: Etcd, scope: str) -> Snapshot:
     return await read_excerpt(etcd, scope, lambda excerpt: excerpt.list_whole(parse_scope(scope)))
 
 
+async def find_workers(etcd: Etcd, text: str) -> list[Verdict]:
+    """As `find_all`, in etcd."""
+    return find_all(await read_excerpt(etcd, scope_of(text), lambda excerpt: excerpt.add_named(text)), text)
+
+
 async def for_each(names: Iterable[str], act: Callable[[str], Awaitable[ActionResult]]) -> list[ActionResult]:
     """One worker's failure spoils no other's."""
     results: list[ActionResult] = []
