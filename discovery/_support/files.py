@@ -57,9 +57,12 @@ def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-class _YamlLoader(yaml.SafeLoader):
+class _YamlLoader(yaml.composer.Composer, yaml.CSafeLoader):
+    """libyaml parses several times as fast. Python still composes the nodes, so that each can be checked."""
+
     def __init__(self, text: str) -> None:
-        super().__init__(text)
+        yaml.CSafeLoader.__init__(self, text)
+        yaml.composer.Composer.__init__(self)
         self._sizes: dict[yaml.Node, int] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
