@@ -4,10 +4,11 @@ import asyncio
 import gc
 import statistics
 import time
+from contextlib import suppress
 
 from rollbook.discovery._support.tasks import gather
 from rollbook.watchers import Selector, connect_relay, watch
-from rollbook.watchers.routing import pool
+from rollbook.watchers.routing import NoMatch, pool
 from tests.rig import records
 from tests.rig.processes import rollbook
 from tests.rig.records import write
@@ -61,8 +62,13 @@ async def pausing():
         writing, longest = asyncio.ensure_future(write(etcd, change)), 0
         while len(watched.current.workers) != clients or len(workers.clients) != clients:
             for _ in range(200):
-                started = time.perf_counter()
+                started, seen = time.perf_counter(), watched.current
                 await asyncio.sleep(0)
+                longest = max(longest, time.perf_counter() - started)
+                started = time.perf_counter()
+                if watched.current is not seen:  # A request that comes before the pool has caught up pays for it all.
+                    with suppress(NoMatch):
+                        workers.pick(Selector(model="llama"))
                 longest = max(longest, time.perf_counter() - started)
         await writing
         return longest * 1e3

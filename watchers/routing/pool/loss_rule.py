@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from ...fleet.entries import Exclusion, Worker, failure_of, group_of
 from ...fleet.snapshot import Snapshot
 
 
-class Identity(NamedTuple):
+class Identity(Struct, frozen=True, gc=False):
     """A client and its requests are good for as long as this stays the same."""
 
     url: str

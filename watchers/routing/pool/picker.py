@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Generic, TypeVar
 
@@ -35,6 +35,8 @@ class Picker(Generic[C]):
         self.where, self.snapshot, self.changed = where, snapshot, changed
         self.serving: dict[str, WorkerClient[C]] = {}
         self.departed = Departed()
+        self.is_index_far_behind = False
+        """So much came or went with this snapshot that asking each member costs less than updating the index."""
         self._down: dict[WorkerClient[C], asyncio.TimerHandle] = {}
         self._balancers: dict[Selector, Balancer[WorkerClient[C]]] = {}
 
@@ -86,8 +88,11 @@ class Picker(Generic[C]):
             self.skip(member, seconds)
 
     def matching(self, where: Selector) -> list[WorkerClient[C]]:
-        names: Mapping[str, object] = matching(self.snapshot, where) if where.narrows else self.serving
-        return [self.serving[name] for name in sorted(names) if name in self.serving]
+        if where.narrows and not self.is_index_far_behind:
+            names = [name for name in matching(self.snapshot, where) if name in self.serving]
+        else:
+            names = [name for name, member in self.serving.items() if where.matches(member.worker)]
+        return [self.serving[name] for name in sorted(names)]
 
     def model_of(self, request: Request) -> str:
         """The model's own name, also where the request has an alias or an adapter."""

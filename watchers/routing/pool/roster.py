@@ -1,9 +1,8 @@
 """A pool's workers as they come and go: making their clients, judging their requests, and closing."""
 
-import asyncio
 import itertools
-from collections import Counter
-from collections.abc import Callable, Coroutine, Sequence
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -17,6 +16,7 @@ from rollbook.discovery.errors import Closed
 
 from ...fleet.entries import Worker, group_name_of
 from ...fleet.index import matching
+from ...fleet.snapshot import Snapshot
 from ...watching import Watch
 from .factory import ClientFactory
 from .loss_rule import Identity, loss_of
@@ -27,6 +27,7 @@ from .worker_client import Claim, WorkerClient, WorkerLost
 C = TypeVar("C")
 
 _CHORES_PER_TURN = 100
+_FEW_CHANGES = 64
 _CLEANUP_TIMEOUT = 5.0
 
 
@@ -45,9 +46,11 @@ class Roster(Generic[C]):
         """Set when the last request on a retired member has ended."""
         self._fleet, self._picker, self._factory = fleet, picker, factory
         self._max_in_flight, self._drained_grace = max_in_flight, drained_grace
-        self._retired: dict[str, set[WorkerClient[C]]] = {}
-        self._finishing: dict[str, set[WorkerClient[C]]] = {}  # The retired that have requests, by group.
-        self._chores: asyncio.Queue[Callable[[], Coroutine[Any, Any, None]]] = asyncio.Queue()
+        self._retired: set[WorkerClient[C]] = set()
+        # The retired that had requests, under the worker's name and under its group's.
+        self._finishing: dict[str, set[WorkerClient[C]]] = {}
+        self._chores = deque[tuple[Any, ...]]()  # Each is an async function, and its arguments.
+        self._a_chore_came = Condition()
         self._cleanups: dict[Claim, list[Cleanup]] = {}  # Those of released tickets that have yet to run.
         self._a_client_closed = Condition()
         for name, worker in matching(picker.snapshot, picker.where).items():
@@ -55,32 +58,36 @@ class Roster(Generic[C]):
 
     def in_flight(self) -> dict[str, int]:
         counts = Counter[str]()
-        for member in itertools.chain(self._picker.serving.values(), *self._retired.values()):
+        for member in itertools.chain(self._picker.serving.values(), self._retired):
             counts[member.worker.name] += len(member.claims)
         return dict(+counts)
 
     def leaving(self) -> list[Worker]:
         """Those that take no more requests by the watch's newest snapshot, and still have some."""
         self.catch_up()
-        return [member.worker for some in self._finishing.values() for member in some if member.claims]
+        return [member.worker for member in set().union(*self._finishing.values()) if member.claims]
 
     def catch_up(self) -> None:
         """Apply the watch's newest snapshot."""
         older, newer = self._picker.snapshot, self._fleet.current
         if newer is older:
             return
-        self._picker.snapshot, changes = newer, newer.changes_since(older)
-        finishing = {member for name in changes.groups for member in self._finishing.get(name, ())}
-        names = changes.verdict_names()
+        self._picker.snapshot, serving, lookup = newer, self._picker.serving, newer.workers._trie.get
+        workers = {name: lookup(name) for name in _touched(older, newer)}
+        finishing = {member for name in self._finishing.keys() & workers.keys() for member in self._finishing[name]}
+        self._picker.is_index_far_behind = len(workers) > max(_FEW_CHANGES, len(serving) // 8)
         # When most workers leave at once, as a large group does, that is quicker than taking each out.
-        if changes.manifests or 2 * len(changes.removed) > len(self._picker.serving):
+        if 2 * sum(worker is None for name, worker in workers.items() if name in serving) > len(serving):
             self._picker.start_over()
-        for name, group in changes.groups.items():  # It can restart between two snapshots, and stay ready.
-            if group and group.ready and name in older.groups and older.groups[name].incarnation != group.incarnation:
-                names.update(group.members)
-        for name in names:
-            finishing.update(self._retired.get(name, ()))
-            self._follow(name, newer.workers.get(name))
+        for name in [name for name, worker in workers.items() if worker is None and name not in serving]:
+            if newer.manifests.get(name) != older.manifests.get(name):
+                self._picker.start_over()
+            group, was = newer.groups.get(name), older.groups.get(name)
+            # It can restart between two snapshots, and stay ready.
+            if group and was and group.ready and was.incarnation != group.incarnation:
+                workers.update((member, lookup(member)) for member in group.members)
+        for name, worker in workers.items():
+            self._follow(name, worker)
         for member in finishing:
             self._judge_requests(member, self._drained_grace)
         self._picker.changed()
@@ -89,7 +96,7 @@ class Roster(Generic[C]):
         """A request ends when its clean-ups have run, so that they find the client open."""
         if cleanups:
             self._cleanups[claim] = list(cleanups)
-            self._chores.put_nowait(partial(self._release_clean, member, claim))
+            self._plan(self._release_clean, member, claim)
             return
         member.release(claim)
         if member.retired and not member.claims:
@@ -104,7 +111,8 @@ class Roster(Generic[C]):
     async def do_chores(self, tasks: TaskGroup) -> None:
         """A few at a time, so that a large group that comes or goes doesn't hold the event loop."""
         for count in itertools.count(1):
-            tasks.start_soon(await self._chores.get())
+            await self._a_chore_came.until(lambda: self._chores)
+            tasks.start_soon(*self._chores.popleft())
             if count % _CHORES_PER_TURN == 0:
                 await checkpoint()
 
@@ -118,21 +126,22 @@ class Roster(Generic[C]):
             with anyio.move_on_after(timeout):
                 await self._a_client_closed.until(lambda: not self._retired)
         finally:
-            for members in self._retired.values():
-                for member in members:
-                    member.fail(
-                        partial(Closed, f"the pool closed while a request to {member.worker.name} was in flight")
-                    )
+            for member in self._retired:
+                member.fail(partial(Closed, f"the pool closed while a request to {member.worker.name} was in flight"))
 
     async def close_the_rest(self) -> None:
         """The requests that outlasted the pool, and then their clients."""
-        members = list(itertools.chain(*self._retired.values()))
+        members = list(self._retired)
         for claim in [claim for member in members for claim in member.claims]:
             if release := claim.release and claim.release():
                 release()
         with anyio.CancelScope(shield=True):
             await gather([partial(self._clean_up, claim) for claim in self._cleanups])
             await gather([partial(self._close_client, member) for member in members])
+
+    def _plan(self, *chore: Any) -> None:
+        self._chores.append(chore)
+        self._a_chore_came.notify()
 
     def _follow(self, name: str, worker: Worker | None) -> None:
         member = self._picker.serving.get(name)
@@ -148,17 +157,18 @@ class Roster(Generic[C]):
         if member:
             self._retire(member)
         member = self._picker.serving[name] = WorkerClient(worker, identity, self._max_in_flight)
-        self._chores.put_nowait(partial(self._make_client, member))
+        self._plan(self._make_client, member)
 
     def _retire(self, member: WorkerClient[C]) -> None:
         member.retire()
         del self._picker.serving[member.worker.name]
-        self._retired.setdefault(member.worker.name, set()).add(member)
+        self._retired.add(member)
         self._picker.withhold(member)
         self._picker.departed.add(member.worker)
         self._close_if_finished(member)
         if member.claims:
-            self._finishing.setdefault(group_name_of(member.worker), set()).add(member)
+            for name in _names_of(member.worker):
+                self._finishing.setdefault(name, set()).add(member)
             self._judge_requests(member, grace=0)
 
     def _judge_requests(self, member: WorkerClient[C], grace: float) -> None:
@@ -188,17 +198,23 @@ class Roster(Generic[C]):
 
     def _close_if_finished(self, member: WorkerClient[C]) -> None:
         if member.is_finished:
-            self._chores.put_nowait(partial(self._close_client, member))
+            self._plan(self._close_client, member)
 
     async def _close_client(self, member: WorkerClient[C]) -> None:
         await member.close(self._factory)
-        _discard(self._retired, member.worker.name, member)
-        _discard(self._finishing, group_name_of(member.worker), member)
+        self._retired.discard(member)
+        for name in self._finishing.keys() & _names_of(member.worker):
+            self._finishing[name].discard(member)
+            if not self._finishing[name]:
+                del self._finishing[name]
         self._a_client_closed.notify()
 
 
-def _discard(sets: dict[str, set[WorkerClient[C]]], key: str, member: WorkerClient[C]) -> None:
-    if member in sets.get(key, ()):
-        sets[key].remove(member)
-        if not sets[key]:
-            del sets[key]
+def _touched(older: Snapshot, newer: Snapshot) -> Iterable[str]:
+    """Every name that may have changed. Working out how each did would take as long as the rest of a catch-up."""
+    names = newer._journal.between(older._position, newer._position) if older._journal is newer._journal else None
+    return newer.changes_since(older).entries() if names is None else names
+
+
+def _names_of(worker: Worker) -> set[str]:
+    return {worker.name, group_name_of(worker)} - {""}

@@ -61,6 +61,21 @@ class WorkerClient(Generic[C]):
     The client is made once, with retries. It is closed once, after it is retired and its last request has ended.
     """
 
+    __slots__ = (
+        "_making",
+        "_max_in_flight",
+        "_reported",
+        "claims",
+        "failure",
+        "identity",
+        "is_full",
+        "load",
+        "made",
+        "retired",
+        "strikes",
+        "worker",
+    )
+
     def __init__(self, worker: Worker, identity: Identity, max_in_flight: float) -> None:
         self.worker, self.identity = worker, identity
         self.load = 0.0
