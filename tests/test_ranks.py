@@ -1,17 +1,24 @@
+import asyncio
+import os
+import random
 import signal
+import socket
 import sys
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from functools import partial
 
 import pytest
 
-from rollbook.discovery import InvalidInput, Membership, Parallel
+from rollbook.discovery import Closed, InvalidInput, Membership, Parallel
 from rollbook.discovery._support.tasks import background, gather, task_group
-from rollbook.watchers.ranks import MAX_PAYLOAD_BYTES, RankLost, RankTimeout, join_ranks
+from rollbook.watchers import sync
+from rollbook.watchers.ranks import MAX_PAYLOAD_BYTES, RankLost, RankTimeout, join_ranks, rendezvous
+from rollbook.watchers.ranks import sync as blocking
 from rollbook.watchers.ranks.identity import Identity
-from rollbook.watchers.ranks.peers import Peers
+from rollbook.watchers.ranks.stream import frame
 from rollbook.watchers.ranks.transport import call
-from tests.rig.processes import Process, finish
+from tests.rig.processes import Process, children, finish, is_alive
 from tests.rig.records import registered, stored
 from tests.rig.waiting import eventually
 
@@ -28,6 +35,29 @@ async def assembled(etcd, size, parallel=None):
         group = [await stack.enter_async_context(rank_of(etcd, rank, size, parallel)) for rank in range(size)]
         await gather(partial(ranks.rendezvous, 30) for ranks in group)
         yield group
+
+
+@asynccontextmanager
+async def processes(cluster, size, silence):
+    with ExitStack() as stack:
+        command, env = (sys.executable, "tests/programs/rank.py", cluster.endpoints), {"SILENCE": str(silence)}
+        group = [stack.enter_context(Process(*command, rank, size, env=env)) for rank in range(size)]
+        for process in group:
+            await process.says("assembled")
+        yield group
+
+
+@contextmanager
+def blocking_pair(cluster):
+    """Two blocking ranks, each with its own connection, and threads to call them from."""
+    with ThreadPoolExecutor(8) as threads, ExitStack() as stack:
+        pair = []
+        for rank in range(2):
+            etcd = stack.enter_context(sync.connect(cluster.endpoints))
+            me = stack.enter_context(sync.register(etcd, "a.b.c", None, group=Membership("g", rank, 2, headless=True)))
+            pair.append(stack.enter_context(blocking.join_ranks(me)))
+        list(threads.map(lambda ranks: ranks.rendezvous(30), pair))
+        yield *pair, threads
 
 
 async def test_the_rendezvous_names_who_is_missing_and_can_be_tried_again(etcd):
@@ -120,10 +150,10 @@ async def test_payloads_are_bytes_up_to_the_limit(etcd):
 
 async def test_only_members_can_connect_and_etcd_holds_no_secret(etcd):
     async with assembled(etcd, 2) as (leader, follower):
-        contact, records = leader._roll[0], b"".join((await stored(etcd)).values())
-        assert not await call(contact, Identity(), 1, "tasks", Peers("g").get("tasks", 0))
-        impostor = {**contact, "address": follower._roll[1]["address"]}
-        assert not await call(impostor, follower._identity, 1, "tasks", Peers("g").get("tasks", 0))
+        contact, records = leader._rendezvous.contacts[0], b"".join((await stored(etcd)).values())
+        assert not await call(contact, Identity(), 1, "tasks")
+        impostor = {**contact, "address": follower._rendezvous.contacts[1]["address"]}
+        assert not await call(impostor, follower._identity, 1, "tasks")
         assert follower._identity.token.encode() not in records and b"PRIVATE" not in records
         await gather([leader.barrier, follower.barrier])
 
@@ -151,16 +181,12 @@ async def test_a_leader_that_leaves_delivers_first_and_is_then_named(etcd):
         pytest.param(0, "stream", signal.SIGKILL, marks=pytest.mark.slow),
         (2, "stream", signal.SIGKILL),
         pytest.param(2, "barrier", signal.SIGSTOP, marks=pytest.mark.slow),
+        pytest.param(0, "stream", signal.SIGSTOP, marks=pytest.mark.slow),
     ],
 )
 async def test_when_a_process_dies_every_waiter_names_it(cluster, victim, doing, how):
-    with ExitStack() as stack:
-        group = [
-            stack.enter_context(Process(sys.executable, "tests/programs/rank.py", cluster.endpoints, rank, 4))
-            for rank in range(4)
-        ]
+    async with processes(cluster, 4, silence=3 if how == signal.SIGSTOP else 600) as group:
         for rank, process in enumerate(group):
-            await process.says("assembled")
             if doing == "stream" or rank != victim:
                 process.tell(doing)
         survivors = [process for rank, process in enumerate(group) if rank != victim]
@@ -170,6 +196,102 @@ async def test_when_a_process_dies_every_waiter_names_it(cluster, victim, doing,
         for process in survivors:
             assert (await process.says("lost", timeout=40)).startswith(f"{victim} rank {victim} of g has died")
             assert await process.exits() == 0 and "Traceback" not in process.err
+
+
+@pytest.mark.slow
+async def test_ranks_that_hold_the_gil_for_long_are_not_lost(cluster):
+    async with processes(cluster, 3, silence=3) as group:
+        for process in group[:2]:
+            process.tell("hold the GIL")
+        for process in group:
+            process.tell("barrier")
+        for process in group:
+            await process.says("passed")
+
+
+@pytest.mark.slow
+async def test_a_forked_child_does_not_hide_a_death_and_the_heartbeats_end(cluster):
+    async with processes(cluster, 2, silence=600) as (leader, member):
+        (sender,) = children(member.pid)
+        member.tell("fork")
+        child = int(await member.says("forked as"))
+        try:
+            leader.tell("barrier")
+            member.signal(signal.SIGKILL)
+            assert (await leader.says("lost", timeout=20)).startswith("1 rank 1 of g has died")
+            await eventually(lambda: not is_alive(sender))
+        finally:
+            os.kill(child, signal.SIGKILL)
+
+
+async def test_a_cancelled_call_loses_and_repeats_nothing(etcd):
+    chance = random.Random(0)
+    sent = [chance.randbytes(size) for size in (0, 1, 16_378, 16_379, 16_380, 32_763, 300_000) * 6]
+
+    async def despite_cancellations(operation):
+        while True:
+            task = asyncio.ensure_future(operation())
+            for _ in range(chance.randrange(6)):
+                await asyncio.sleep(0)
+            if not task.cancel():
+                return task.result()
+
+    async def send_all():
+        for payload in sent:
+            await despite_cancellations(partial(leader.send, payload))
+
+    async with assembled(etcd, 2) as group, task_group() as tasks:
+        leader, follower = (ranks.channel("tasks") for ranks in group)
+        tasks.start_soon(send_all)
+        assert [(await despite_cancellations(follower.receive)).payload for _ in sent] == sent
+
+
+@pytest.mark.parametrize("data", [b"D", b"D\xff\xff\xff\xff", frame(b"D", b"1") + b"2", frame(b"L", b"nobody")])
+async def test_a_malformed_frame_is_a_lost_rank(etcd, data):
+    async with assembled(etcd, 2) as (leader, follower):
+        follower._control[0].stream.write(data)
+        with pytest.raises(RankLost, match="rank 1 of g sent a frame that is malformed"):
+            await leader.barrier()
+
+
+async def test_a_rank_of_another_version_is_named(etcd, monkeypatch):
+    monkeypatch.setattr(rendezvous, "_LEFTOVERS_LAST", 0.05)
+    as_released = {"address": "127.0.0.1:1", "certificate": "", "token_sha256": ""}
+    async with registered(etcd, 0, group=Membership("g", 0, 2, contact=as_released)), rank_of(etcd, 1, 2) as ranks:
+        with pytest.raises(RankLost, match="rank 0 of g runs a version of rollbook that this one can't talk to"):
+            await ranks.rendezvous(30)
+
+
+async def test_a_port_that_is_taken_is_named(etcd):
+    async with registered(etcd, 0, group=Membership("g", 0, 2)) as me:
+        with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InvalidInput, match="it is in use"):
+            async with join_ranks(me, port=taken.getsockname()[1]):
+                pass
+
+
+def test_threads_share_a_blocking_rank_and_are_woken_when_it_leaves(cluster):
+    sent = [str(number).encode() for number in range(200)]
+    with blocking_pair(cluster) as (leader, follower, threads):
+        ends = [(leader.channel(name), follower.channel(name)) for name in "abc"]
+        stuck = threads.submit(ends.pop()[1].receive)
+        sending = [threads.submit(list, map(sender.send, sent)) for sender, _ in ends]
+        got = [threads.submit(lambda end: [end.receive().payload for _ in sent], reader) for _, reader in ends]
+        assert [each.result(30) for each in got] == [sent, sent] and all(each.result(30) for each in sending)
+        list(threads.map(blocking.Ranks.barrier, (leader, follower)))
+        with pytest.raises(RankTimeout):
+            ends[0][1].receive(0)
+    assert isinstance(stuck.exception(), Closed)
+
+
+async def test_a_blocking_rank_finishes_a_large_write_while_its_caller_is_away(cluster):
+    with blocking_pair(cluster) as (leader, follower, _):
+        sender, reader = leader.channel("tasks"), follower.channel("tasks")
+        sender.send(b"first")
+        reader.receive()
+        sender.send(payload := bytearray(16 << 20))
+        payload[-1] = 1
+        await eventually(lambda: reader.pending)
+        assert reader.receive() == (0, bytes(16 << 20))
 
 
 @pytest.mark.slow

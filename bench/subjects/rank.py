@@ -1,6 +1,8 @@
-"""A leader, or one of its four readers, in lock-step. It reports the median time of a round."""
+"""A leader, or some of its readers, in lock-step. The leader reports the median time of a round."""
 
 import asyncio
+import socket
+import ssl
 import statistics
 import sys
 import threading
@@ -8,34 +10,41 @@ import time
 from itertools import pairwise
 from multiprocessing.managers import AcquirerProxy, BaseManager, ListProxy
 
-import grpc
 from protocol import report
 
 from rollbook.discovery import Membership, connect, register
 from rollbook.watchers import sync
 from rollbook.watchers.ranks import join_ranks
 from rollbook.watchers.ranks import sync as sync_ranks
+from rollbook.watchers.ranks.identity import Identity
 
-kind, rank, port = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-READERS, ROUNDS, PAYLOAD = 4, 1000, bytes(1024)
-place = Membership(kind, rank, READERS + 1, headless=True)
+kind, (port, READERS, ROUNDS, size, *own_ranks) = sys.argv[1], map(int, sys.argv[2:])
+rank, PAYLOAD = own_ranks[0], bytes(size)
 stamps = []
 
 
+def place(rank):
+    return Membership(f"g{port}", rank, READERS + 1, headless=True)
+
+
 async def with_async():
-    async with connect() as etcd, register(etcd, "a.b.c", None, group=place) as me, join_ranks(me) as ranks:
-        await ranks.rendezvous()
-        channel = ranks.channel("tasks")
-        for _ in range(ROUNDS):
-            await (channel.receive() if rank else channel.send(PAYLOAD))
-            stamps.append(time.perf_counter())
-        await ranks.barrier()
+    async def take_part(rank):
+        async with register(etcd, f"a.b.c{port}", None, group=place(rank)) as me, join_ranks(me) as ranks:
+            await ranks.rendezvous()
+            channel = ranks.channel("tasks")
+            for _ in range(ROUNDS):
+                await (channel.receive() if rank else channel.send(PAYLOAD))
+                stamps.append(time.perf_counter())
+            await ranks.barrier()
+
+    async with connect() as etcd:
+        await asyncio.gather(*map(take_part, own_ranks))
 
 
 def with_sync():
     with (
         sync.connect() as etcd,
-        sync.register(etcd, "a.b.c", None, group=place) as me,
+        sync.register(etcd, f"a.b.c{port}", None, group=place(rank)) as me,
         sync_ranks.join_ranks(me) as ranks,
     ):
         ranks.rendezvous()
@@ -82,40 +91,37 @@ def with_manager():
         manager.shutdown()
 
 
-async def with_bare_grpc():
-    streams, everyone = [], asyncio.Event()
-
-    async def connected(_, context):
-        streams.append(context)
-        if len(streams) == READERS:
-            everyone.set()
-        await asyncio.Event().wait()
-
+def with_bare_tls():
+    """Blocking sockets, with no frames, time-outs or event loop. A reader answers with one byte."""
     if rank:
-        stream = grpc.aio.insecure_channel(f"127.0.0.1:{port}").stream_stream("/Bare/Connect")()
-        while await stream.read():
-            await stream.write(b"R")
-    server = grpc.aio.server()
-    handlers = {"Connect": grpc.stream_stream_rpc_method_handler(connected)}
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Bare", handlers)])
-    server.add_insecure_port(f"127.0.0.1:{port}")
-    await server.start()
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        leaders = [context.wrap_socket(undelayed(socket.create_connection(("127.0.0.1", port)))) for _ in own_ranks]
+        files = [leader.makefile("rb") for leader in leaders]
+        for _ in range(ROUNDS):
+            for leader, file in zip(leaders, files, strict=True):
+                file.read(size)
+                leader.send(b"R")
+        return
+    listener, context = socket.create_server(("127.0.0.1", port)), Identity().server_context
     report("listening")
-    await everyone.wait()
+    readers = [context.wrap_socket(undelayed(listener.accept()[0]), server_side=True) for _ in range(READERS)]
     for _ in range(ROUNDS):
-        await asyncio.gather(*(stream.write(PAYLOAD) for stream in streams))
-        await asyncio.gather(*(stream.read() for stream in streams))
+        for reader in readers:
+            reader.sendall(PAYLOAD)
+        for reader in readers:
+            reader.recv(1)
         stamps.append(time.perf_counter())
-    finish()
-    await asyncio.Event().wait()
 
 
-def finish():
-    report("done", round_ms=statistics.median(b - a for a, b in pairwise(stamps)) * 1e3)
+def undelayed(sock):
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return sock
 
 
-if kind in ("async", "bare"):
-    asyncio.run(with_async() if kind == "async" else with_bare_grpc())
+if kind == "async":
+    asyncio.run(with_async())
 else:
-    with_sync() if kind == "sync" else with_manager()
-finish()
+    {"sync": with_sync, "bare": with_bare_tls}.get(kind, with_manager)()
+if not rank:
+    report("done", round_ms=statistics.median(b - a for a, b in pairwise(stamps)) * 1e3)

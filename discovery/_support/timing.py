@@ -41,6 +41,8 @@ class Timing:
     """For a file to be rendered, and for a reload command to end."""
     load_timeout: float = 10.0
     """A router that still tells another stamp this long after a reload has refused the file."""
+    rank_silence: float = 10.0
+    """A rank whose heartbeats have not been heard for this long is lost."""
 
     @property
     def longest_silence(self) -> float:

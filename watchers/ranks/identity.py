@@ -6,16 +6,21 @@ the token's hash. A caller trusts only the published certificate, and proves its
 
 import hashlib
 import hmac
+import os
 import secrets
-from collections.abc import Mapping
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
-import grpc
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 SERVER_NAME = "rank.rollbook.invalid"
+_PROTOCOL = "2"  # Ranks of 0.1.0 publish none.
+
+Contact = Mapping[str, str]
 
 
 class Identity:
@@ -31,21 +36,51 @@ class Identity:
             .sign(key, hashes.SHA256())
             .public_bytes(serialization.Encoding.PEM)
         )
-        self._key = key.private_bytes(
+        secret = key.private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )
-
-    @property
-    def server_credentials(self) -> grpc.ServerCredentials:
-        """Not kept, since gRPC would run for as long as they live, and a forked child could not use it."""
-        return grpc.ssl_server_credentials([(self._key, self._certificate)])
+        self.server_context = _context(ssl.PROTOCOL_TLS_SERVER)
+        self.server_context.num_tickets = 0
+        with _as_path(self._certificate) as certificate_path, _as_path(secret) as key_path:
+            self.server_context.load_cert_chain(certificate_path, key_path)
 
     def contact(self, address: str) -> dict[str, str]:
-        return {"address": address, "certificate": self._certificate.decode(), "token_sha256": _digest(self.token)}
+        return {
+            "address": address,
+            "certificate": self._certificate.decode(),
+            "token_sha256": _digest(self.token),
+            "protocol": _PROTOCOL,
+        }
 
 
-def vouches_for(contact: Mapping[str, str], token: str) -> bool:
+def client_context(contact: Contact) -> ssl.SSLContext:
+    context = _context(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cadata=contact["certificate"])
+    return context
+
+
+def is_compatible(contact: Contact) -> bool:
+    return contact.get("protocol") == _PROTOCOL
+
+
+def vouches_for(contact: Contact, token: str) -> bool:
     return hmac.compare_digest(contact.get("token_sha256", "").encode(), _digest(token).encode())
+
+
+def _context(side: int) -> ssl.SSLContext:
+    context = ssl.SSLContext(side)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    return context
+
+
+@contextmanager
+def _as_path(data: bytes) -> Iterator[str]:
+    """`ssl` takes a key only from a path. A pipe keeps it off the disk."""
+    reading, writing = os.pipe()
+    with open(reading, "rb"):
+        with open(writing, "wb") as pipe:
+            pipe.write(data)
+        yield f"/dev/fd/{reading}"
 
 
 def _digest(token: str) -> str:

@@ -1,12 +1,11 @@
-"""A rank's part in its group. etcd is used only to find the others."""
+"""A rank's part in its group."""
 
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, closing
 from functools import partial
 from typing import NamedTuple
 
 import anyio
-import msgspec
 from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
@@ -15,13 +14,15 @@ from rollbook.discovery._support.addresses import host_and_port, own_address
 from rollbook.discovery._support.backoff import Backoff
 from rollbook.discovery._support.tasks import background
 from rollbook.discovery._support.telemetry import log
-from rollbook.discovery.format.membership import group_name
 
-from ..watching import Watch, watch
 from .channel import DEFAULT_TIMEOUT, Channel
-from .identity import Identity
-from .peers import BYE, DATA, Peer, Peers, RankTimeout, named
-from .transport import Contact, call, listen
+from .exchange import Barrier, Exchange
+from .identity import Contact, Identity
+from .peers import BYE, HEARTBEATS, Peer, Peers, named
+from .poller import Poller
+from .rendezvous import Rendezvous
+from .sockets import CONNECT_TIMEOUT, bind
+from .transport import answer_calls, call
 
 MAX_CHANNELS = 64
 # How many messages a rank can send back before the leader has to read.
@@ -42,24 +43,23 @@ class Address(NamedTuple):
 class Ranks:
     """One member's streams to the rest of its group. Call `rendezvous` first. A lost rank ends them for good."""
 
-    def __init__(self, me: Registration, place: Membership, tasks: TaskGroup) -> None:
+    def __init__(self, me: Registration, place: Membership, tasks: TaskGroup, peers: Peers) -> None:
         self.rank, self.size = place.rank, place.expected
-        self._me, self._place, self._tasks = me, place, tasks
+        self._place, self._tasks, self._peers = place, tasks, peers
         self._identity = Identity()
-        self._peers = Peers(place.name)
         self._control = self._others(_CONTROL, range(self.size))
+        self._rendezvous = Rendezvous(me, place, peers, self._control)
+        self._barrier = Barrier(self.rank == 0, self._control)
         self._channels: dict[str, Channel] = {}
-        self._fleet: Watch | None = None
-        self._roll: list[Contact] = []  # Fixed by rank 0 at the rendezvous.
-        self._calling = self._at_barrier = False
+        self._called: set[int] = set()  # The leaders that this rank has started to call.
 
     @property
     def connected(self) -> int:
         """How many ranks are there, this one included. Rank 0 counts streams; the others know less."""
         if self.rank == 0:
             return 1 + sum(peer.attached and not peer.ended for peer in self._control)
-        if not self._roll:
-            return sum(bool(self._contact_of(rank)) for rank in range(self.size))
+        if not self._rendezvous.contacts:
+            return sum(bool(self._rendezvous.contact_of(rank)) for rank in range(self.size))
         failure = self._peers.failure
         return self.size - len(self._peers.left | ({failure.rank} if failure else set()))
 
@@ -72,30 +72,21 @@ class Ranks:
 
     async def rendezvous(self, timeout: float = 300) -> list[Address]:
         """Wait until every rank has connected, and give their addresses."""
-        if not self._roll:
-            with anyio.move_on_after(timeout) as waiting:
-                async with watch(self._me.etcd, self._me.endpoint) as self._fleet:
-                    await (self._gather() if self.rank == 0 else self._report())
-            if waiting.cancelled_caught:
-                raise RankTimeout(f"waited {timeout:g} s at the rendezvous of {self._place.name}: {self._absent()}")
-            self._fleet = None
+        if not self._rendezvous.contacts:
+            await self._rendezvous.attend(timeout, self._start_calling_rank_0)
         return [
             Address(rank, each["address"].rpartition(":")[0].strip("[]"), each["url"])
-            for rank, each in enumerate(self._roll)
+            for rank, each in enumerate(self._rendezvous.contacts)
         ]
 
     async def barrier(self, timeout: float = DEFAULT_TIMEOUT) -> None:
         """Wait until every rank is here. After a time-out, calling again waits at the same barrier."""
         self._require_rendezvous()
-        if self.rank and not self._at_barrier:
-            self._control[0].post(DATA)
-        self._at_barrier = True
-        await self._peers.wait(lambda: [peer for peer in self._control if not peer.inbox], timeout, "at the barrier")
-        self._at_barrier = False
-        for peer in self._control:
-            peer.inbox.popleft()
-            if self.rank == 0:
-                peer.post(DATA)
+        with self._peers.lock:
+            self._barrier.enter()
+        await self._peers.wait(self._barrier.everyone, timeout)
+        with self._peers.lock:
+            self._barrier.leave()
 
     def channel(self, name: str, *, window: int = 1, among: Iterable[int] | None = None) -> Channel:
         """Open a channel among all ranks, or some. Each of them opens it, and the lowest leads.
@@ -112,8 +103,12 @@ class Ranks:
             raise InvalidInput(f"the channel {name!r} is open already, or {MAX_CHANNELS} others are")
         others, leads = self._others(name, members), self.rank == members[0]
         if not leads:
-            self._tasks.start_soon(self._call_leader, name, others[0])
-        self._channels[name] = Channel(name, members[0], window if leads else REPLY_WINDOW, others, self._peers)
+            if members[0] not in self._called:
+                self._called.add(members[0])
+                self._tasks.start_soon(self._call_leader, members[0], HEARTBEATS)
+            self._tasks.start_soon(self._call_leader, members[0], name)
+        exchange = Exchange(name, window if leads else REPLY_WINDOW, others, self._peers)
+        self._channels[name] = Channel(name, members[0], exchange)
         return self._channels[name]
 
     def _others(self, channel: str, members: Iterable[int]) -> list[Peer]:
@@ -122,82 +117,51 @@ class Ranks:
 
     def _require_rendezvous(self) -> None:
         self._peers.check()
-        if not self._roll:
+        if not self._rendezvous.contacts:
             raise InvalidInput("call rendezvous() first")
 
-    def _contact_of(self, rank: int) -> Contact:
-        if not 0 <= rank < self.size:
-            return {}
-        if self._roll:
-            return self._roll[rank]
-        group = self._fleet.current.groups.get(group_name(self._me.name, self._place)) if self._fleet else None
-        if not (self._fleet and group and (group.size, group.launch) == (self.size, self._place.launch)):
-            return {}
-        verdict = self._fleet.current.get(group.members[rank])
-        if not (verdict and verdict.lifecycle and verdict.lifecycle.group and verdict.lifecycle.group.contact):
-            return {}
-        return {**verdict.lifecycle.group.contact, "url": verdict.url}
+    def _start_calling_rank_0(self) -> None:
+        if 0 not in self._called:
+            self._called.add(0)
+            self._tasks.start_soon(self._keep_calling_rank_0)
 
-    async def _gather(self) -> None:
-        assert self._fleet
-        everyone = range(self.size)
-        await self._peers.wait(
-            lambda: [peer for peer in self._control if not peer.attached or peer.ended], float("inf"), "to connect"
-        )
-        self._peers.check()
-        await self._fleet.wait_for(lambda _: all(map(self._contact_of, everyone)))
-        self._roll = [self._contact_of(rank) for rank in everyone]
-        for peer in self._control:
-            peer.post(DATA + msgspec.json.encode(self._roll))
-
-    async def _report(self) -> None:
-        (leader,) = self._control
-        if not self._calling:
-            self._calling = True
-            self._tasks.start_soon(self._keep_calling, leader)
-        await self._peers.wait(lambda: [] if leader.inbox else [leader], float("inf"), "at the rendezvous")
-        self._roll = list(msgspec.json.decode(leader.inbox.popleft(), type=list[dict[str, str]]))
-
-    async def _keep_calling(self, leader: Peer) -> None:
-        """Rank 0 may not have seen this rank yet, or what is published may be its predecessor's."""
+    async def _keep_calling_rank_0(self) -> None:
+        """It may not have seen this rank yet, or what is published may be its predecessor's."""
         backoff = Backoff(0.01)
         while True:
-            if contact := self._contact_of(0):
-                if await call(contact, self._identity, self.rank, _CONTROL, leader):
-                    return
-            elif self._fleet and self._fleet.current.status != "closed":
-                await self._fleet.wait_for(lambda snapshot: snapshot.status == "closed" or self._contact_of(0))
-                continue
-            await backoff.pause()
-
-    async def _call_leader(self, channel: str, leader: Peer) -> None:
-        backoff = Backoff(0.01)
-        for _ in range(5):  # A leader other than rank 0 gets the roll at the same moment as this rank.
-            if await call(self._roll[leader.rank], self._identity, self.rank, channel, leader):
+            call_for = partial(self._call, await self._rendezvous.contact_of_rank_0(), 0, patience=CONNECT_TIMEOUT)
+            if await call_for(HEARTBEATS) and await call_for(_CONTROL):
                 return
             await backoff.pause()
-        self._peers.lose(leader.rank, "can't be reached")
 
-    def _absent(self) -> str:
-        if self._fleet is None or self._fleet.current.error:
-            return "etcd can't be reached"
-        if (own := self._fleet.current.excluded.get(self._me.name)) and own.state == "invalid":
-            return f"this rank is excluded: {own.reason}"
-        missing = [rank for rank in range(self.size) if not self._contact_of(rank)]
-        missing = missing or [peer.rank for peer in self._control if not peer.attached]
-        return f"{named(missing)} did not come" if missing else "rank 0 is still waiting for others"
+    async def _call_leader(self, leader: int, channel: str | None) -> None:
+        backoff = Backoff(0.01)
+        for _ in range(5):  # A leader other than rank 0 gets the contacts at the same moment as this rank.
+            if await self._call(self._rendezvous.contacts[leader], leader, channel):
+                return
+            await backoff.pause()
+        if channel is not HEARTBEATS:  # The channel's own call tells whether the leader has just left in order.
+            self._peers.lose(leader, "can't be reached")
+
+    async def _call(self, contact: Contact, leader: int, channel: str | None, patience: float | None = None) -> bool:
+        if sock := await call(contact, self._identity, self.rank, channel, patience):
+            self._peers.attach(channel, leader, sock)
+        return bool(sock)
 
     async def _leave(self) -> None:
         """Give what is queued a moment to go out. The control channel ends last, as it says that all have."""
         peers = self._peers
-        peers.closed = True
-        peers.changed.notify()
-        channels = [peer for (channel, _), peer in peers.by_channel.items() if channel != _CONTROL]
+        with peers.lock:
+            peers.closed = True
+            peers.poller.notify()
+            channels = [peer for (channel, _), peer in peers.by_channel.items() if channel != _CONTROL]
         for ending in (channels, self._control):
-            for peer in ending:
-                peer.post(BYE)
-            with anyio.move_on_after(_LINGER_AFTER_FAILURE if peers.failure else _LINGER, shield=True):
-                await peers.changed.until(partial(_have_had_their_goodbye, ending))
+            with peers.lock:
+                for peer in ending:
+                    peer.post(BYE)
+            with anyio.CancelScope(shield=True):
+                linger = _LINGER_AFTER_FAILURE if peers.failure else _LINGER
+                await peers.poller.until(partial(_have_had_their_goodbye, ending), linger)
         if not peers.failure and (missed := {peer.rank for peer in channels if peer.unread and not peer.attached}):
             log.warning("%s of %s never got its last messages; flush before leaving", named(missed), peers.group)
 
@@ -212,18 +176,30 @@ async def join_ranks(me: Registration, *, host: str | None = None, port: int = 0
 
     `host` is this host's address as the others see it; by default, the one from which it reaches etcd.
     """
+    async with joined(me, host, port, Poller) as ranks:
+        yield ranks
+
+
+@asynccontextmanager
+async def joined(me: Registration, host: str | None, port: int, kind: type[Poller]) -> AsyncIterator[Ranks]:
+    """`join_ranks`, for either interface."""
     place = me.lifecycle.group
     if place is None:
         raise InvalidInput(f"{me.name} is not in a group; register it with group=Membership(...)")
-    address = host_and_port(host or await own_address(me.etcd.settings.addresses), port)
-    async with background() as tasks:
-        ranks = Ranks(me, place, tasks)
-        async with listen(address, ranks._identity, ranks._peers, ranks._contact_of) as bound:
+    host = host or await own_address(me.etcd.settings.addresses)
+    with ExitStack() as sockets:
+        listener = sockets.enter_context(await bind(host, port))
+        address = host_and_port(host, listener.getsockname()[1])
+        peers = sockets.enter_context(closing(Peers(place.name, kind(), me.etcd.timing.rank_silence)))
+        async with background() as tasks:
+            ranks = Ranks(me, place, tasks, peers)
+            tasks.start_soon(answer_calls, listener, ranks._identity, peers, ranks._rendezvous.contact_of)
+            tasks.start_soon(peers.heartbeats.listen)
             try:
-                await me.update(group=replace(place, contact=ranks._identity.contact(bound)))
+                await me.update(group=replace(place, contact=ranks._identity.contact(address)))
                 yield ranks
             except BaseException:
-                ranks._peers.lose(place.rank, "stopped with an error")
+                peers.lose(place.rank, "stopped with an error")
                 raise
             finally:
                 await ranks._leave()

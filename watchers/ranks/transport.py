@@ -1,68 +1,72 @@
-"""The gRPC streams between ranks. Each runs from a member to its channel's leader."""
+"""Connecting a member to a leader: TLS, then a hello with the member's token, then the leader's welcome."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+import asyncio
+import socket
+import ssl
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 
 import anyio
-import grpc
+import msgspec
+from anyio.lowlevel import checkpoint
 
-from rollbook.discovery._support.rpc import grpc_server, guarded, open_channel, serving_grpc
-from rollbook.discovery.errors import Unreachable
+from rollbook.discovery._support.tasks import task_group
 
-from .channel import MAX_PAYLOAD_BYTES
-from .identity import SERVER_NAME, Identity, vouches_for
-from .peers import WELCOME, Peer, Peers
+from .identity import SERVER_NAME, Contact, Identity, client_context, vouches_for
+from .peers import Peers
+from .sockets import connect, when_ready, with_tls
 
-_SERVICE = "rollbook.ranks.v1.Ranks"
-_CONNECT_TIMEOUT = 10.0
-# A dead process closes its sockets. These pings find a lost host or a frozen process, without etcd.
-_KEEPALIVE = (
-    ("grpc.keepalive_time_ms", 2000),
-    ("grpc.keepalive_timeout_ms", 10_000),
-    ("grpc.http2.ping_timeout_ms", 10_000),
-    ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.http2.max_ping_strikes", 0),
-)
-
-Contact = Mapping[str, str]
+_WELCOME = b"W"
+_MAX_HELLO_BYTES = 1024
+# Long, since the caller's event loop may be busy between two steps of the handshake.
+_HELLO_TIMEOUT = 120.0
 
 
-@asynccontextmanager
-async def listen(
-    address: str, identity: Identity, peers: Peers, contact_of: Callable[[int], Contact]
-) -> AsyncIterator[str]:
-    async def connect(_: object, context: Any) -> None:
-        said = dict(context.invocation_metadata())
-        rank = int(said["rank"]) if said.get("rank", "").isdecimal() else -1
-        if not vouches_for(contact_of(rank), said.get("token", "")):
-            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "not a member of this group")
-        peer = peers.get(said.get("channel-bin", b"").decode(), rank)
-        if peer.attached:
-            await context.abort(grpc.StatusCode.ALREADY_EXISTS, "this rank has connected before")
-        await peer.carry(context, greeting=WELCOME)
-
-    server = grpc_server(("grpc.max_receive_message_length", MAX_PAYLOAD_BYTES + 1), *_KEEPALIVE)
-    handlers: dict[str, Any] = {"Connect": grpc.stream_stream_rpc_method_handler(connect)}
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE, handlers)])
-    async with serving_grpc(server, address, identity.server_credentials) as bound:
-        yield bound
+class _Hello(msgspec.Struct):
+    rank: int
+    token: str
+    channel: str | None
 
 
-async def call(contact: Contact, identity: Identity, rank: int, channel_name: str, leader: Peer) -> bool:
-    """Carry the stream until it ends. False if the leader didn't take it."""
-    credentials = grpc.ssl_channel_credentials(contact["certificate"].encode())
-    channel = open_channel(contact["address"], credentials, ("grpc.ssl_target_name_override", SERVER_NAME), *_KEEPALIVE)
-    metadata = ("rank", str(rank)), ("token", identity.token), ("channel-bin", channel_name.encode())
-    connect: Any = channel.stream_stream(f"/{_SERVICE}/Connect")
-    stream = connect(metadata=metadata)
-    try:
-        first = None
-        with anyio.move_on_after(_CONNECT_TIMEOUT), suppress(grpc.aio.AioRpcError, Unreachable):
-            first = await guarded(stream.read())
-        if first == WELCOME:
-            await leader.carry(stream)
-        return first == WELCOME
-    finally:
-        stream.cancel()
-        await channel.close()
+async def answer_calls(
+    listener: socket.socket, identity: Identity, peers: Peers, contact_of: Callable[[int], Contact]
+) -> None:
+    async def answer(plain: socket.socket) -> None:
+        with (
+            ExitStack() as refused,
+            anyio.move_on_after(_HELLO_TIMEOUT),
+            suppress(OSError, ValueError, msgspec.DecodeError),
+        ):
+            sock = refused.enter_context(with_tls(plain, identity.server_context))
+            hello = msgspec.json.decode(await when_ready(sock, partial(sock.recv, _MAX_HELLO_BYTES)), type=_Hello)
+            if vouches_for(contact_of(hello.rank), hello.token) and not peers.has_attached(hello.channel, hello.rank):
+                sock.send(_WELCOME)
+                peers.attach(hello.channel, hello.rank, sock)
+                refused.pop_all()
+
+    async with task_group() as tasks:
+        while True:
+            try:
+                tasks.start_soon(answer, (await asyncio.get_running_loop().sock_accept(listener))[0])
+            except OSError:  # Out of file descriptors, or the caller has gone.
+                await anyio.sleep(0.1)
+            await checkpoint()
+
+
+async def call(
+    contact: Contact, identity: Identity, rank: int, channel: str | None, patience: float | None = None
+) -> ssl.SSLSocket | None:
+    """None if the leader doesn't take the call, or doesn't start to answer within `patience` seconds."""
+    host, _, port = contact["address"].rpartition(":")
+    with ExitStack() as refused, suppress(OSError):
+        context = client_context(contact)
+        sock = refused.enter_context(with_tls(await connect(host.strip("[]"), int(port)), context, SERVER_NAME))
+        with anyio.fail_after(patience):
+            await when_ready(sock, sock.do_handshake)
+        # No time-out from here on: the leader may take the call, and would see its end as this rank's death.
+        await when_ready(sock, partial(sock.send, msgspec.json.encode(_Hello(rank, identity.token, channel))))
+        if await when_ready(sock, partial(sock.recv, len(_WELCOME))) == _WELCOME:
+            refused.pop_all()
+            return sock
+    return None
