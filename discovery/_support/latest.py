@@ -14,21 +14,25 @@ T = TypeVar("T")
 class Condition:
     """Wakes the tasks that wait on state which is held elsewhere. Call `notify` after changing that state."""
 
-    __slots__ = ("_wakeup",)
+    __slots__ = ("_waiters",)
 
     def __init__(self) -> None:
-        self._wakeup: asyncio.Event | None = None
+        self._waiters: dict[asyncio.Future[None], None] = {}
 
     def notify(self) -> None:
-        if self._wakeup is not None:
-            self._wakeup.set()
-            self._wakeup = None
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+        self._waiters.clear()
 
     async def until(self, predicate: Callable[[], object]) -> None:
         while not predicate():
-            if self._wakeup is None:
-                self._wakeup = asyncio.Event()
-            await self._wakeup.wait()
+            waiter: asyncio.Future[None] = asyncio.Future()
+            self._waiters[waiter] = None
+            try:
+                await waiter
+            finally:
+                self._waiters.pop(waiter, None)
 
 
 class Latest(Generic[T]):

@@ -20,10 +20,10 @@ _RULE = (
     "a namespace is any text without /, and the other parts are made of letters, digits, - and _;"
     " end a namespace that has a dot with a slash, as in team.a/.backend.generate"
 )
-_KEY = re.compile(
-    rf"v1/({'|'.join(KINDS)})/([^/{_UNPRINTABLE}]+)/([^/.{_UNPRINTABLE}]+)/([^/.{_UNPRINTABLE}]+)"
-    rf"/([0-9a-f]{{1,16}})(?:/([^{_UNPRINTABLE}]+))?"
-)
+_ENDPOINT_PATH = rf"([^/{_UNPRINTABLE}]+)/([^/.{_UNPRINTABLE}]+)/([^/.{_UNPRINTABLE}]+)"
+_FOLDER = re.compile(rf"v1/({'|'.join(KINDS)})/{_ENDPOINT_PATH}")
+_ID = re.compile("[0-9a-f]{1,16}")
+_ADAPTER_KEY = re.compile(rf"v1/mdc/{_ENDPOINT_PATH}/({_ID.pattern})/([^{_UNPRINTABLE}]+)")
 _MANIFEST_KEY = re.compile(rf"v1/manifests/([^/{_UNPRINTABLE}]+)/([^{_UNPRINTABLE}]+)")
 MAX_MODEL_NAME = 1024
 MANIFESTS = "v1/manifests/"
@@ -129,13 +129,14 @@ class Keyspace:
 
     def parse(self, key: bytes) -> tuple[str, str, str | None] | None:
         """The kind, worker's name and adapter suffix of a well-formed key."""
-        match = _KEY.fullmatch(key.removeprefix(self.prefix).decode("utf-8", "surrogateescape"))
-        if match is None:
-            return None
-        kind, namespace, component, endpoint, hex_id, suffix = match.groups()
-        if suffix is not None and kind != "mdc":
-            return None
-        return kind, f"{namespace}.{component}.{endpoint}/{hex_id}", suffix
+        text = key.removeprefix(self.prefix).decode("utf-8", "surrogateescape")
+        folder, _, hex_id = text.rpartition("/")
+        if (known := _parse_folder(folder)) and _ID.fullmatch(hex_id):
+            return known[0], known[1] + hex_id, None
+        if match := _ADAPTER_KEY.fullmatch(text):
+            namespace, component, endpoint, hex_id, suffix = match.groups()
+            return "mdc", f"{namespace}.{component}.{endpoint}/{hex_id}", suffix
+        return None
 
     def printable(self, key: bytes) -> str:
         """The key as text, with escapes that keep different keys different."""
@@ -157,6 +158,13 @@ def scopes_of(name: str) -> list[Scope]:
     """Every scope that holds a worker's name, or a printable key."""
     parts = name.split("/")
     return _prefixes(tuple(parts[0].rsplit(".", 2) if len(parts) == 2 else parts[2:-1][:3]))
+
+
+@lru_cache(maxsize=1024)
+def _parse_folder(folder: str) -> tuple[str, str] | None:
+    """The kind of the keys in an endpoint's folder, and how their workers' names begin."""
+    match = _FOLDER.fullmatch(folder)
+    return (match[1], f"{match[2]}.{match[3]}.{match[4]}/") if match else None
 
 
 @lru_cache(maxsize=4096)

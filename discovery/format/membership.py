@@ -11,9 +11,10 @@ from .cards import U32, U64
 from .frozen import NOTHING, freeze
 
 MAX_GROUP_SIZE = 4096
+_NAME = re.compile(r"[\w.-]{1,253}", re.ASCII)
 
 
-class Parallel(Struct, frozen=True, kw_only=True):
+class Parallel(Struct, frozen=True, kw_only=True, gc=False):
     """How a model is split: data, tensor, pipeline, prefill-context and expert parallelism."""
 
     dp: U32 = 1
@@ -39,7 +40,7 @@ class Parallel(Struct, frozen=True, kw_only=True):
         return math.ceil(self.world_size / self.devices_per_node) if self.devices_per_node else self.dp
 
 
-class Membership(Struct, frozen=True, omit_defaults=True):
+class Membership(Struct, frozen=True, omit_defaults=True, gc=False):
     """Give either `size` or `parallel`. All members of a group register on one endpoint."""
 
     name: str
@@ -54,15 +55,16 @@ class Membership(Struct, frozen=True, omit_defaults=True):
     """What the other members need to reach this one."""
 
     def __post_init__(self) -> None:
-        freeze(self, "contact")
-        if not re.fullmatch(r"[\w.-]{1,253}", self.name, re.ASCII):
+        if self.contact is not NOTHING:
+            freeze(self, "contact")
+        if not _NAME.fullmatch(self.name):
             raise InvalidInput(f"the group name {self.name!r} must be made of letters, digits, ., - and _")
         if self.parallel and self.size not in (None, self.parallel.members):
             raise InvalidInput(f"size is {self.size}, but the parallel config has {self.parallel.members} members")
-        if not 1 <= self.expected <= MAX_GROUP_SIZE:
+        if not 1 <= (size := self.expected) <= MAX_GROUP_SIZE:
             raise InvalidInput(f"a group needs a size of 1 to {MAX_GROUP_SIZE}, or a parallel config")
-        if not 0 <= self.rank < self.expected:
-            raise InvalidInput(f"rank is {self.rank}; in a group of {self.expected} it is 0 to {self.expected - 1}")
+        if not 0 <= self.rank < size:
+            raise InvalidInput(f"rank is {self.rank}; in a group of {size} it is 0 to {size - 1}")
         if self.launch >> 64:
             raise InvalidInput("launch must fit in 64 bits")
 

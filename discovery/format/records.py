@@ -210,14 +210,10 @@ def _read_addressed(decoder: "msgspec.json.Decoder[A]", name: str, value: bytes)
 def read_instance(name: str, value: bytes) -> str:
     """The worker's URL."""
     transport = _read_addressed(_instances, name, value).transport
-    match transport.tcp, transport.nats_tcp, transport.http:
-        case str(address), None, None:
-            return f"tcp://{address}"
-        case None, None, str(url):
-            return url
-        case None, str(subject), None:
-            return f"nats://{subject}"
-    raise InvalidInput("its transport must have exactly one of tcp, nats_tcp and http")
+    tcp, subject, http = transport.tcp, transport.nats_tcp, transport.http
+    if (tcp is None) + (subject is None) + (http is None) != 2:
+        raise InvalidInput("its transport must have exactly one of tcp, nats_tcp and http")
+    return http if http is not None else f"tcp://{tcp}" if subject is None else f"nats://{subject}"
 
 
 def read_base_card(name: str, value: bytes) -> StoredCard:

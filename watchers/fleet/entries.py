@@ -313,10 +313,11 @@ def unapplied_taints(verdict: Verdict) -> frozenset[str]:
 
 def failure_of(verdict: Verdict | None) -> Failure:
     """Why the worker's engine can't finish the requests that it has, if it can't."""
-    if verdict and verdict.lifecycle and verdict.lifecycle.finishing:
+    if verdict is None:
+        return "gone"
+    if isinstance(verdict, Worker) or (verdict.lifecycle and verdict.lifecycle.finishing):
         return ""
-    state = state_of(verdict) if verdict else "gone"
-    return "unhealthy" if state == "unhealthy" else "gone" if state in ("gone", "starting") else ""
+    return "unhealthy" if verdict.state == "unhealthy" else "gone" if verdict.state in ("gone", "starting") else ""
 
 
 def is_foreign(verdict: Verdict | None) -> bool:

@@ -1,8 +1,8 @@
 """The group rule: members are routable only while every expected one is ready."""
 
-from collections import Counter
 from hashlib import blake2b
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from rollbook.discovery.format.membership import Membership
 
@@ -13,7 +13,7 @@ _MOST_NAMED = 3
 _LARGEST_DETAILED = 16
 
 
-class Member(NamedTuple):
+class Member(Struct, frozen=True, gc=False):
     verdict: Verdict
     """As it would stand outside the group."""
     place: Membership
@@ -32,7 +32,7 @@ class GroupJudge:
         self._name = name
         self.members: dict[str, Member] = {}
         self._claims: dict[int, dict[int, dict[str, Member]]] = {}  # By launch, rank and name.
-        self._sizes = Counter[tuple[int, int]]()  # How many members of a launch expect a size.
+        self._sizes: dict[tuple[int, int], int] = {}  # How many members of a launch expect a size.
         self._touched: set[tuple[int, int]] = set()
         self._standard: object = None  # What the ranks were last filled by.
         self._ranks = _Ranks(0)
@@ -41,7 +41,8 @@ class GroupJudge:
     def add(self, member: Member) -> None:
         name, place = member.verdict.name, member.place
         self.members[name] = self._claims.setdefault(place.launch, {}).setdefault(place.rank, {})[name] = member
-        self._sizes[place.launch, place.expected] += 1
+        size = place.launch, place.expected
+        self._sizes[size] = self._sizes.get(size, 0) + 1
         self._touched.add((place.launch, place.rank))
 
     def remove(self, name: str) -> None:
@@ -52,7 +53,10 @@ class GroupJudge:
             del ranks[place.rank]
         if not ranks:
             del self._claims[place.launch]
-        self._sizes[place.launch, place.expected] -= 1
+        size = place.launch, place.expected
+        self._sizes[size] -= 1
+        if not self._sizes[size]:
+            del self._sizes[size]
         self._touched.add((place.launch, place.rank))
 
     def settle(self) -> dict[str, Entry | None]:
@@ -60,7 +64,6 @@ class GroupJudge:
             return {self._name: None}
         newest = self._claims[max(self._claims)]
         lead = _newest_first(newest[0 if 0 in newest else min(newest)])[0].place
-        self._sizes = +self._sizes
         disputed = sum(launch == lead.launch for launch, _ in self._sizes) > 1
         if (standard := (lead.launch, lead.expected, lead.rank if disputed else None)) != self._standard:
             self._standard, self._ranks = standard, _Ranks(lead.expected)
@@ -81,19 +84,20 @@ class GroupJudge:
 
     def _fill(self, launch: int, rank: int, lead: Membership, misfits: dict[str, Entry | None]) -> bool:
         """Give the rank to its best claim, and exclude the others. False if it is not one of the group's."""
-        holder = None
-        for verdict, place, *_ in _newest_first(self._claims.get(launch, {}).get(rank, {})):
+        holder, size = None, len(self._ranks.holders)
+        for member in _newest_first(self._claims.get(launch, {}).get(rank, {})):
+            verdict, place = member.verdict, member.place
             if launch != lead.launch:
                 why = f"it is left from launch {launch} of {place.name}, which is now at {lead.launch}"
-            elif place.expected != lead.expected:
-                why = f"it takes {place.name} to have {place.expected} members; rank {lead.rank} says {lead.expected}"
+            elif place.expected != size:
+                why = f"it takes {place.name} to have {place.expected} members; rank {lead.rank} says {size}"
             elif holder:
                 why = f"rank {rank} of {place.name} is also claimed by the newer {holder.name}"
             else:
                 holder = verdict
                 continue
             misfits[verdict.name] = _exclude(verdict, "invalid", why)
-        if counts := launch == lead.launch and rank < lead.expected:
+        if counts := launch == lead.launch and rank < size:
             self._ranks.set(rank, holder)
         return counts
 
@@ -105,7 +109,7 @@ class _Ranks:
         self.holders: list[Verdict | None] = [None] * size
         self._names = [""] * size
         self._ready = bytearray(size)
-        self._failures = Counter({"gone": size})
+        self._failures = {"": 0, "gone": size, "unhealthy": 0}
         self._sequences = self._blocks = self._incarnation = 0
 
     def set(self, rank: int, holder: Verdict | None) -> None:
@@ -131,13 +135,15 @@ class _Ranks:
 
     def _count(self, holder: Verdict | None, sign: int) -> None:
         self._failures[failure_of(holder)] += sign
-        if holder and holder.lifecycle:
+        if holder is None:
+            return
+        if holder.lifecycle:
             identity = f"{holder.name} {holder.lifecycle.incarnation}".encode()
             self._incarnation ^= int.from_bytes(blake2b(identity, digest_size=6).digest())
         if isinstance(holder, Worker):
-            capacity = Capacity.of(holder)
-            self._sequences += sign * capacity.max_num_seqs
-            self._blocks += sign * capacity.total_kv_blocks
+            _, sequences, blocks = holder.stored_card.sizes
+            self._sequences += sign * sequences
+            self._blocks += sign * blocks
 
     def _describe(self, unready: int) -> str:
         parts, rank = [], -1
@@ -154,7 +160,7 @@ class _Ranks:
 def _newest_first(claims: dict[str, Member]) -> list[Member]:
     """Of two claims to a rank, the newer is the replacement. Clocks tell only if a writer gives no seniority."""
     members = list(claims.values())
-    if members[1:]:
+    if len(members) > 1:
         members.sort(key=lambda member: (-member.claimed, member.verdict.name))
         if all(member.seniority for member in members):
             members.sort(key=lambda member: -member.seniority)

@@ -1,11 +1,10 @@
 """Turning changed entries into a line of snapshots."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, Protocol
 
 from msgspec.structs import replace
-from rpds import HashTrieMap
 
 from rollbook.discovery._support.latest import Latest
 from rollbook.discovery.format.frontends import Frontend
@@ -53,8 +52,8 @@ class Publisher:
     def __init__(self, upstream: Upstream, scope: Scope = (), where: Selector = ANY) -> None:
         self.upstream, self.scope, self.where = upstream, scope, where
         self.has_published = False
-        self._journal = Journal()
-        self.current = self._snapshot(0, "stale", "not synced yet", [HashTrieMap() for _ in KINDS])
+        self.current = replace(Snapshot._of(0, ()), status="stale", error="not synced yet")
+        self._journal = self.current._journal
         self._listeners: dict[Callable[[Snapshot], None], None] = {}
         self.discard_staged()
 
@@ -70,14 +69,13 @@ class Publisher:
     def stage(self, entries: Mapping[str, Entry | None]) -> None:
         """None removes the name."""
         puts: dict[type, dict[str, Any]] = {}
-        tries, replaced = self._staged, self._replaced
+        staged, replaced = self._staged, self._replaced
         for name, new in entries.items():
             old = None
-            for kind, trie in tries.items():
-                if trie and name in trie:
-                    old = trie[name]
+            for kind, section in staged.items():
+                if section._trie and (old := section._trie.get(name)) is not None:
                     if kind is not type(new):
-                        tries[kind] = trie.remove(name)
+                        staged[kind] = EntryMap(section._trie.remove(name))
                     break
             if replaced.setdefault(name, old) == new:
                 del replaced[name]
@@ -85,14 +83,15 @@ class Publisher:
             if new is not None:
                 puts.setdefault(type(new), {})[name] = new
         for kind, some in puts.items():
-            tries[kind] = tries[kind].update(some) if len(some) > 1 else tries[kind].insert(*some.popitem())
+            trie = staged[kind]._trie
+            staged[kind] = EntryMap(trie.update(some) if len(some) > 1 else trie.insert(*some.popitem()))
 
     def discard_staged(self) -> None:
         self._replaced: dict[str, Entry | None] = {}  # What is published, where the staged entry differs.
-        self._staged: dict[type, HashTrieMap[str, Any]] = dict(zip(KINDS, self.current._tries(), strict=True))
+        self._staged: dict[type, EntryMap[Any]] = dict(zip(KINDS, self.current._sections().values(), strict=True))
 
     def publish(self, revision: int, status: Status = "live", error: str = "") -> None:
-        current, tries = self.current, self._staged.values()
+        current = self.current
         if not self.has_published:
             self.has_published, self._journal = True, Journal(self.scope, self.where)
         elif self._replaced or (status, error) != (current.status, current.error):
@@ -100,18 +99,12 @@ class Publisher:
         else:
             return
         self._replaced = {}
-        self._announce(self._snapshot(revision, status, error, tries))
+        self._announce(Snapshot(revision, status, error, self._journal, self._journal.end, *self._staged.values()))
 
     def set_status(self, status: Status, error: str = "") -> None:
         """The last snapshot again, with another status. What is staged stays so."""
         if status != self.current.status:
             self._announce(replace(self.current, status=status, error=error))
-
-    def _snapshot(
-        self, revision: int, status: Status, error: str, tries: "Iterable[HashTrieMap[str, Any]]"
-    ) -> Snapshot:
-        sections: Any = map(EntryMap, tries)
-        return Snapshot(revision, status, error, self._journal, self._journal.end, *sections)
 
     def _announce(self, snapshot: Snapshot) -> None:
         self.current = snapshot
