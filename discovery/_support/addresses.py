@@ -28,6 +28,8 @@ def parse_address(text: str, default_port: int | None = None) -> str:
 
 def check_host(host: str) -> None:
     """The resolver raises no `OSError` for such a name, but a `UnicodeError`."""
+    if host.isascii() and all(0 < len(part) < 64 for part in host.split(".")):
+        return  # The codec takes 2 ms to load.
     try:
         host.encode("idna")
     except UnicodeError:

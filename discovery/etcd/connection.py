@@ -22,6 +22,9 @@ from .settings import Credentials, Settings
 
 T = TypeVar("T")
 
+# Dialling tries the login, so for this long it needs no second try.
+_JUST_DIALLED = 1.0
+
 
 class Etcd:
     """What `connect` gives. Pass it to `register` and `watch`; one is enough for a process.
@@ -80,16 +83,17 @@ class Etcd:
 
     async def sustain(self, work: Callable[[Link], Awaitable[None]], interrupted: Callable[[EtcdError], None]) -> None:
         """Keep `work` running, on one link after another, until cancelled."""
-        backoff, denied_before = Backoff(longest=self.timing.longest_backoff), False
+        backoff, denied_before, link = Backoff(longest=self.timing.longest_backoff), False, None
         while True:
             if self.error is not None:
                 interrupted(self.error)
-            link = await self.link()
+            last, link = link, await self.link()
             started = anyio.current_time()
             try:
                 async with background() as tasks:
                     tasks.start_soon(_raise_when_broken, link)
-                    await link.ping()  # Renews the token that the work's streams will open with.
+                    if link is last or started - link.opened_at > _JUST_DIALLED:
+                        await link.ping()  # Renews the token that the work's streams will open with.
                     await work(link)
             except* (EtcdError, InvalidInput) as failures:
                 error = link.error or _as_etcd_error(failures.exceptions[0])
@@ -131,16 +135,15 @@ class Etcd:
                 continue
             if self._state.value is not None:
                 log.info("connected to etcd at %s", link.address)
-            self.was_reached = True
+            self.was_reached, link.opened_at = True, anyio.current_time()
             self._state.set(link)
-            opened = anyio.current_time()
             try:
                 await link.broken.wait()
             finally:
                 await link.close()
             log.warning("reconnecting: %s", link.error)
             failed = link.server
-            if anyio.current_time() - opened > 1:
+            if anyio.current_time() - link.opened_at > 1:
                 backoff.reset()
             await backoff.pause()
 

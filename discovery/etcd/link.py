@@ -45,6 +45,8 @@ class Link:
         self.server = server
         self.address = str(server)
         self.timing = settings.timing
+        self.opened_at = 0.0
+        """When it was dialled and logged in, by the event loop's clock."""
         self.error: EtcdError | None = None
         self.broken = anyio.Event()
         self._settings = settings

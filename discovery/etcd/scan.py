@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import anyio
 from anyio.lowlevel import checkpoint
-from anyio.streams.memory import MemoryObjectSendStream
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
 from .._support.tasks import background
 from ..errors import NoSpace, TooLarge
@@ -14,8 +14,9 @@ from . import ops
 from .link import RANGE_TIMEOUT, Link
 from .ops import Span
 
-_FIRST_PAGE_KEYS = 500
-_PAGE_BYTES = 1 << 20
+# Small, so that parsing starts early, and each page takes the memory that the last one freed.
+_FIRST_PAGE_KEYS = 128
+_PAGE_BYTES = 512 << 10
 # etcd counts all the remaining keys for each page, so a large span takes larger pages.
 _MOST_PAGES = 64
 _LARGEST_PAGE_BYTES = 16 << 20
@@ -72,7 +73,8 @@ async def scan(
                 page = await link.range(span, limit=limit, revision=revision, keys_only=keys_only)
 
     # etcd prepares the next pages while this one is consumed.
-    sender, receiver = anyio.create_memory_object_stream[tuple[pb.RangeReply, int]]()
+    receiver: MemoryObjectReceiveStream[tuple[pb.RangeReply, int]]
+    sender, receiver = anyio.create_memory_object_stream()
     with receiver, sender:
         async with background() as tasks:
             tasks.start_soon(notice_a_dead_link)
