@@ -1,15 +1,16 @@
 """Keeps all of a connection's leases alive."""
 
+import asyncio
 import heapq
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import anyio
+from anyio.abc import TaskGroup
 
-from .._support.latest import Condition
 from .._support.pacer import Pacer
 from .._support.tasks import background, gather
 from .._support.telemetry import log, meter
@@ -21,8 +22,8 @@ _RENEWALS_PER_TTL = 3
 _BATCH = 200
 # A stream takes one message at a time, and on a busy host each waits milliseconds for gRPC's threads.
 _LEASES_A_STREAM, _MOST_STREAMS = 50, 32
-# Leases that fall due this close together share a wake-up.
-_SLACK = 0.05
+# Leases that fall due this soon after another are renewed with it, and from then on share its wake-ups.
+_SLACK = 0.25
 # `etcd grpc-proxy` renews by its own schedule, and answers when it next does: up to a period, plus this.
 _PROXY_DELAY = 1.0
 
@@ -42,14 +43,55 @@ class Lease:
     lost: Callable[["Lease"], None]
 
 
-@dataclass(slots=True)
 class _Batch:
-    """Renewals that were sent together."""
+    """Renewals that were sent together. It puts itself among the `overdue` unless they are soon answered."""
 
-    leases: dict[int, Lease]
-    """Those that are not answered yet."""
-    asked: float
-    answered: anyio.Event = field(default_factory=anyio.Event)
+    def __init__(self, leases: list[Lease], ping_timeout: float, overdue: "asyncio.Queue[_Batch]") -> None:
+        self.unanswered = {lease.id: lease for lease in leases}
+        self.asked = anyio.current_time()
+        self._ttls = [lease.ttl for lease in leases]
+        self._patience = min(ping_timeout, max(1, min(self._ttls) / 4))
+        self._answered = asyncio.Event()
+        self._timer = asyncio.get_running_loop().call_later(self._patience / 4, overdue.put_nowait, self)
+
+    def take_reply(self, lease_id: int) -> Lease:
+        lease = self.unanswered.pop(lease_id)
+        if not self.unanswered:
+            self._timer.cancel()
+            self._answered.set()
+        return lease
+
+    async def expect_replies(self, link: Link) -> None:
+        """Break the link if it is silent. Late replies are waited for, if the link proves alive."""
+        waited = self._patience / 4
+        with link.deadline(max(self._ttls) / _RENEWALS_PER_TTL + _PROXY_DELAY - waited):
+            with link.deadline(self._patience - waited):
+                if self.unanswered:
+                    await link.ping()
+            await self._answered.wait()
+
+
+class _Alarm:
+    """Wakes one waiter at the earliest time that it was given."""
+
+    def __init__(self) -> None:
+        self._when = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+        self._rings = asyncio.Event()
+
+    def ring_by(self, when: float) -> None:
+        if when < self._when:
+            if self._timer:
+                self._timer.cancel()
+            self._when, self._timer = when, asyncio.get_running_loop().call_at(when, self._ring)
+
+    async def wait(self) -> None:
+        self._rings.clear()
+        await self._rings.wait()
+
+    def _ring(self) -> None:
+        self._when, self._timer = math.inf, None
+        self._rings.set()
 
 
 class LeaseRenewer:
@@ -64,7 +106,7 @@ class LeaseRenewer:
         self._etcd = etcd
         self._leases: dict[int, Lease] = {}
         self._schedule: list[tuple[float, int]] = []  # A heap of due times and lease ids.
-        self._planned = Condition()
+        self._alarm = _Alarm()
 
     async def grant(self, link: Link, ttl: int, lost: Callable[[Lease], None]) -> Lease:
         """A new lease, renewed until it is dropped. etcd may raise the TTL."""
@@ -84,22 +126,23 @@ class LeaseRenewer:
         # Counted from the request, since etcd's clock starts before its reply arrives.
         lease.due = asked + lease.ttl / _RENEWALS_PER_TTL
         heapq.heappush(self._schedule, (lease.due, lease.id))
-        self._planned.notify()
+        self._alarm.ring_by(lease.due)
 
     async def _renew(self, link: Link) -> None:
         self._schedule = sorted((lease.due, lease.id) for lease in self._leases.values())
         unanswered: dict[int, _Batch] = {}
         streams: list[Stream[pb.LeaseReply]] = []
+        overdue: asyncio.Queue[_Batch] = asyncio.Queue()
         with ExitStack() as opened:
             async with background() as tasks:
+                tasks.start_soon(_chase, overdue, link, tasks)
                 while True:
                     while not streams or len(streams) < min(_MOST_STREAMS, len(self._leases) // _LEASES_A_STREAM):
                         streams.append(opened.enter_context(link.stream("Lease/LeaseKeepAlive", pb.LeaseReply)))
                         tasks.start_soon(self._take_replies, streams[-1], unanswered)
                     leases = await self._due()
-                    batch = _Batch({lease.id: lease for lease in leases}, anyio.current_time())
-                    unanswered.update(dict.fromkeys(batch.leases, batch))
-                    tasks.start_soon(_expect_replies, link, batch, [lease.ttl for lease in leases])
+                    batch = _Batch(leases, link.timing.ping_timeout, overdue)
+                    unanswered.update(dict.fromkeys(batch.unanswered, batch))
                     unsent, (first, *others) = iter(leases), streams[: len(leases)]
                     with self.pacer.renewing():
                         if others:
@@ -112,36 +155,29 @@ class LeaseRenewer:
             reply = await stream.receive()
             if (batch := unanswered.pop(reply.id, None)) is None:
                 continue
-            lease = batch.leases.pop(reply.id)
+            lease = batch.take_reply(reply.id)
             if reply.ttl > 0:
                 _lateness.record(max(0, anyio.current_time() - lease.due))
                 self._plan(lease, batch.asked)
             elif self._leases.pop(lease.id, None):
                 lease.lost(lease)
-            if not batch.leases:
-                batch.answered.set()
-
-    def _is_due_before(self, when: float) -> bool:
-        return bool(self._schedule) and self._schedule[0][0] < when
 
     async def _due(self) -> list[Lease]:
         schedule = self._schedule
         batch: list[Lease] = []
-        while True:
+        while not batch:
+            if not schedule or schedule[0][0] > anyio.current_time():
+                self._alarm.ring_by(schedule[0][0] if schedule else math.inf)
+                await self._alarm.wait()
+                if schedule and (overslept := anyio.current_time() - schedule[0][0]) > 1:
+                    log.warning(
+                        "lease renewal is %.1f s late: the event loop was blocked or the process paused", overslept
+                    )
             horizon = anyio.current_time() + _SLACK
             while schedule and schedule[0][0] <= horizon and len(batch) < _BATCH:
                 if lease := self._leases.get(heapq.heappop(schedule)[1]):
                     batch.append(lease)
-            if batch:
-                return batch
-            wake = schedule[0][0] if schedule else math.inf
-            with anyio.CancelScope(deadline=wake):
-                await self._planned.until(partial(self._is_due_before, wake))
-            if (overslept := anyio.current_time() - wake) > 1:
-                log.warning(
-                    "lease renewal is %.1f s late: the event loop was blocked or the process paused",
-                    overslept,
-                )
+        return batch
 
 
 async def _send(stream: Stream[pb.LeaseReply], leases: Iterator[Lease]) -> None:
@@ -149,13 +185,6 @@ async def _send(stream: Stream[pb.LeaseReply], leases: Iterator[Lease]) -> None:
         await stream.send(pb.LeaseId(id=lease.id))
 
 
-async def _expect_replies(link: Link, batch: _Batch, ttls: list[int]) -> None:
-    """Break the link if it is silent. Late replies are waited for, if the link proves alive."""
-    patience = min(link.timing.ping_timeout, max(1, min(ttls) / 4))
-    with link.deadline(max(ttls) / _RENEWALS_PER_TTL + _PROXY_DELAY):
-        with link.deadline(patience):
-            with anyio.move_on_after(patience / 4):
-                await batch.answered.wait()
-            if batch.leases:
-                await link.ping()
-        await batch.answered.wait()
+async def _chase(overdue: asyncio.Queue[_Batch], link: Link, tasks: TaskGroup) -> None:
+    while True:
+        tasks.start_soon((await overdue.get()).expect_replies, link)
