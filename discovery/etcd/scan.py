@@ -24,6 +24,9 @@ _LARGEST_PAGE_BYTES = 16 << 20
 _SLICE_BYTES = 256 << 10
 _SLICE_KEYS = 500
 
+_Page = tuple[pb.RangeReply, int]
+"""With the number of its keys that make a slice."""
+
 
 async def read_together(
     link: Link, requests: Sequence[pb.Range], timeout: float | None = None
@@ -58,7 +61,7 @@ async def scan(
         await anyio.sleep(link.timing.ping_timeout / 4)
         await link.ping()
 
-    async def fetch(span: Span, page: pb.RangeReply, pages: MemoryObjectSendStream[tuple[pb.RangeReply, int]]) -> None:
+    async def fetch(span: Span, page: pb.RangeReply, pages: MemoryObjectSendStream[_Page]) -> None:
         total = page.count
         with pages:
             while page.kvs:
@@ -73,7 +76,8 @@ async def scan(
                 page = await link.range(span, limit=limit, revision=revision, keys_only=keys_only)
 
     # etcd prepares the next pages while this one is consumed.
-    receiver: MemoryObjectReceiveStream[tuple[pb.RangeReply, int]]
+    sender: MemoryObjectSendStream[_Page]
+    receiver: MemoryObjectReceiveStream[_Page]
     sender, receiver = anyio.create_memory_object_stream()
     with receiver, sender:
         async with background() as tasks:

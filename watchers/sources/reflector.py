@@ -106,11 +106,12 @@ class Reflector:
     def _deliver(self, events: Sequence[pb.Event]) -> None:
         touched = set()
         for event in events:
-            for scope in self._keys.scopes(event.kv.key) or self._scopes_with_manifest(event.kv.key):
+            key = (kv := event.kv).key
+            for scope in self._keys.scopes(key) or self._scopes_with_manifest(key):
                 if follower := self._followers.get(scope):
                     follower.take(event)
                     touched.add(follower)
-        self.revision = events[-1].kv.mod_revision
+        self.revision = kv.mod_revision
         for follower in touched:
             follower.commit(self.revision)
 
