@@ -12,6 +12,7 @@ from rollbook.discovery import InvalidInput, ModelCard
 from rollbook.watchers import Selector
 from rollbook.watchers.fleet.readiness import models, ready_models
 from rollbook.watchers.outputs.feeds import FEEDS
+from rollbook.watchers.outputs.http_workers import is_ip
 from rollbook.watchers.outputs.options import Options
 from rollbook.watchers.outputs.routes import routes
 from rollbook.watchers.outputs.snapshot_json import encode, snapshot_document
@@ -181,3 +182,8 @@ def test_the_quick_test_of_readiness_agrees_with_the_full_one(specs):
         records |= worker(number, f"prod.{component}.generate", model=model, fields=fields, **place)
     snapshot = joined(records)
     assert ready_models(snapshot) == {(each.namespace, each.name) for each in models(snapshot) if each.ready}
+
+
+def test_only_an_address_in_its_usual_spelling_is_taken_for_one():
+    assert all(map(is_ip, ("0.9.99.255", "199.249.100.1", "[::1]")))
+    assert not any(map(is_ip, ("1.2.3.256", "1.2.3.04", "1.2.3", "1.2.3.4.5", "1.2.3.4\n", "[1.2.3.4]", "::1")))

@@ -15,6 +15,8 @@ from ..fleet.entries import Worker
 from ..fleet.snapshot import Snapshot
 
 _URL = re.compile(r"(https?)://(([\w.-]{1,253}|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?)(/[\w./~-]*)?", re.ASCII)
+# What `ipaddress` takes, in a tenth of its time.
+_IPV4 = re.compile(r"\.".join([r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"] * 4), re.ASCII)
 
 
 class Location(NamedTuple):
@@ -43,8 +45,11 @@ def locate(url: str) -> Location | None:
 
 @lru_cache(maxsize=1 << 16)
 def is_ip(host: str) -> bool:
+    """An IPv6 address must be in brackets."""
+    if not host.startswith("["):
+        return bool(_IPV4.fullmatch(host))
     try:
-        return ipaddress.ip_address(host.strip("[]")).version == (6 if host.startswith("[") else 4)
+        return ipaddress.ip_address(host.strip("[]")).version == 6
     except ValueError:
         return False
 

@@ -55,12 +55,19 @@ def endpoint_of(worker: Worker, audience: Audience, addresses: Addresses) -> End
     ips = location and ([location.host] if is_ip(location.host) else addresses.get(location.host))
     if not (location and ips):
         return None
-    sockets = tuple((str(ipaddress.ip_address(ip.strip("[]"))), location.port) for ip in ips)
-    first, *others = ({"socket_address": {"address": ip, "port_value": port}} for ip, port in sockets)
-    entry = pb.LbEndpoint(endpoint={"address": first, "additional_addresses": [{"address": each} for each in others]})
+    sockets = tuple([(_canonical(ip), location.port) for ip in ips])
+    entry = (locality := pb.LocalityLbEndpoints()).lb_endpoints.add()
+    for place, socket in enumerate(sockets):
+        address = (entry.endpoint.additional_addresses.add() if place else entry.endpoint).address.socket_address
+        address.address, address.port_value = socket
     if audience.kind == "envoy":
         # It becomes the Host header, and under TLS the name that the certificate must have.
         entry.endpoint.hostname = location.host if location.scheme == "https" else location.authority
         if location.scheme == "https":
             entry.metadata.filter_metadata["envoy.transport_socket_match"].CopyFrom(WANTS_TLS)
-    return Endpoint(sockets, pb.LocalityLbEndpoints(lb_endpoints=[entry]).SerializeToString())
+    return Endpoint(sockets, locality.SerializeToString())
+
+
+def _canonical(ip: str) -> str:
+    """Only an IPv6 address has several spellings."""
+    return str(ipaddress.ip_address(ip.strip("[]"))) if ":" in ip else ip

@@ -56,7 +56,10 @@ class Table:
             old, new = older.get(name), snapshot.get(name)
             self._ready.replace(old, new)
             self._count(names_of(new), names_of(old))
-            self._enrol(older.workers.get(name), snapshot.workers.get(name))
+            if isinstance(old, Worker):
+                self._withdraw(old, new if isinstance(new, Worker) else None)
+            if isinstance(new, Worker):
+                self._enrol(new)
             yield
         for name, manifest in changes.manifests.items():
             now, before = ({each.model} if each else set() for each in (manifest, older.manifests.get(name)))
@@ -117,21 +120,25 @@ class Table:
                 del self._known[name]
                 self._orphans.add(name)
 
-    def _enrol(self, old: Worker | None, new: Worker | None) -> None:
-        self.touched_hosts.update(host for each in (old, new) if each and (host := host_name(each)))
-        if old:
-            for name in names_of(old):
-                _discard(self._answering, name, old.name)
-            for name in filter(_fits, names_of(old) - names_of(new)):
-                self._put(name, old.name, None)
-            _discard(self.hosts, host_name(old) or "", old.name)
-            if not new:
-                self._reasons.pop(old.name, None)
-        if new:
-            for name in names_of(new):
-                self._answering[name].add(new.name)
-            if (host := host_name(new)) and not objection(new, self.audience):
-                self.hosts.setdefault(host, set()).add(new.name)
+    def _withdraw(self, old: Worker, new: Worker | None) -> None:
+        """It keeps its seats under the names that it still has."""
+        for name in names_of(old):
+            _discard(self._answering, name, old.name)
+        for name in filter(_fits, names_of(old) - names_of(new)):
+            self._put(name, old.name, None)
+        if host := host_name(old):
+            self.touched_hosts.add(host)
+            _discard(self.hosts, host, old.name)
+        if not new:
+            self._reasons.pop(old.name, None)
+
+    def _enrol(self, worker: Worker) -> None:
+        for name in names_of(worker):
+            self._answering[name].add(worker.name)
+        if host := host_name(worker):
+            self.touched_hosts.add(host)
+            if not objection(worker, self.audience):
+                self.hosts.setdefault(host, set()).add(worker.name)
 
     def _seat(self, workers: Iterable[str]) -> Iterator[None]:
         for worker in map(self._snapshot.workers.__getitem__, workers):
