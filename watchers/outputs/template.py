@@ -3,9 +3,9 @@
 import json
 import re
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -52,11 +52,12 @@ def template_format(path: Path) -> Format:
 
     def make(snapshot: Snapshot, options: Options) -> str:
         variables: dict[str, object] = {"revision": snapshot.revision, "stamp": STAMP}
+        # A worker is in a route for each of its names. This lasts one rendering, since a template can change its data.
+        described = cache(lambda name: _worker(snapshot.workers[name]))
         if "workers" in used:
-            workers = snapshot.workers
-            variables["workers"] = [_worker(workers[name]) for name in sorted(workers)]
+            variables["workers"] = [described(name).copy() for name in sorted(snapshot.workers)]
         if "routes" in used:
-            variables["routes"] = [_route(each) for each in routes(snapshot, options)]
+            variables["routes"] = [_route(each, described) for each in routes(snapshot, options)]
         parts, size = [], 0
         with _told_by_line(path):
             for part in template.generate(variables):
@@ -154,11 +155,11 @@ def _worker(worker: Worker) -> dict[str, Any]:
     }
 
 
-def _route(route: Route) -> dict[str, Any]:
+def _route(route: Route, described: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
     weighted = zip(route.servers, route.weights(), strict=True)
     return {
         "model": _text(route.model),
         "id": route.id,
         "prefix": route.prefix,
-        "workers": [_worker(each.worker) | {"share": each.share, "weight": weight} for each, weight in weighted],
+        "workers": [described(each.worker.name) | {"share": each.share, "weight": weight} for each, weight in weighted],
     }
