@@ -4,6 +4,8 @@ import aiohttp
 from anyio import to_thread
 
 from rollbook.discovery import connect
+from rollbook.watchers.serve import kept_feeds
+from rollbook.watchers.sources.narrowed import Narrowed
 from tests.rig.records import registered, worker, write
 from tests.rig.serving import served
 from tests.rig.timing import QUICK
@@ -54,3 +56,25 @@ async def test_a_route_outlasts_its_last_worker_and_no_parameter_is_ignored(clus
         assert await get(serving, "traefik?scope=test") == await get(serving, "traefik?model=other") == {}
         ignored = "prefer=a:1", "scope=a&scope=b", "role=prefill", "allow_stale=maybe"
         assert [await get(serving, f"traefik?{query}") for query in ignored] == [400] * 4
+
+
+async def test_a_large_view_is_kept_between_polls_and_dropped_after_the_last(cluster, etcd, monkeypatch):
+    def noting(narrowed, *arguments):
+        make(narrowed, *arguments)
+        views.append(narrowed.view)
+
+    async def poll():
+        return len((await get(serving, "snapshot?scope=prod"))["workers"])
+
+    make, views = Narrowed.__init__, []
+    monkeypatch.setattr(Narrowed, "__init__", noting)
+    monkeypatch.setattr(kept_feeds, "_LEAST_WORKERS", 1)
+    async with served(cluster.endpoints) as serving:
+        await synced(serving)
+        for number in 1, 2:
+            await write(etcd, worker(number))
+            assert (await poll(), len(views)) == (number, 1)
+        monkeypatch.setattr(kept_feeds, "_KEPT_FOR", 0)
+        await poll()
+        await eventually(lambda: views[0].current.status == "closed")
+        assert (await poll(), len(views)) == (2, 2)

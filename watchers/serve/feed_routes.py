@@ -16,10 +16,12 @@ from ..outputs.feeds import HTTP_FEEDS, Format
 from ..outputs.options import Options
 from .feed import Feed
 from .hub import Hub
+from .kept_feeds import KeptFeeds
 
 
 def feed_routes(hub: Hub) -> dict[str, Callable[[web.Request], Awaitable[web.Response]]]:
-    return {f"/feeds/{name}": partial(_feed, hub, format) for name, format in HTTP_FEEDS.items()}
+    kept = KeptFeeds(hub)
+    return {f"/feeds/{name}": partial(_feed, hub, kept, format) for name, format in HTTP_FEEDS.items()}
 
 
 def requested(hub: Hub, request: web.Request) -> AbstractAsyncContextManager[Feed]:
@@ -38,12 +40,13 @@ def _single(request: web.Request, name: str, default: str) -> str:
     return values.pop()
 
 
-async def _feed(hub: Hub, format: Format, request: web.Request) -> web.Response:
+async def _feed(hub: Hub, kept: KeptFeeds, format: Format, request: web.Request) -> web.Response:
     """An answer has all that etcd had when the request came, so that no server gives less than another has given."""
     scope, where = _scope_and_selector(request, others=["allow_stale"])
     if (allow_stale := _single(request, "allow_stale", "false")) not in ("true", "false"):
         raise InvalidInput("allow_stale must be true or false")
-    async with hub.feed(scope, format.view_for(where)) as feed:
+    async with hub.feed(scope, viewed := format.view_for(where)) as feed:
+        kept.keep(feed, scope, viewed)
         # Also if the view is stale: the proxy goes on routing by what it has.
         fetched = hub.pollers.polled(request, scope) if format.is_routed_by else None
         if allow_stale == "false":

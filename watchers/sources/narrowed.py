@@ -139,12 +139,14 @@ class Narrowed:
                 new = None
             if old or new:
                 entries[name] = new
-                joined[group_name_of(old)] -= 1
-                joined[group_name_of(new)] += 1
+                if group := group_name_of(old):
+                    joined[group] -= 1
+                if group := group_name_of(new):
+                    joined[group] += 1
         for name in manifests:
             if self._is_in_namespace(name):
                 entries[name] = snapshot.manifests.get(name) or entries.get(name)
-        for name in {*joined, *filter(self._members.__contains__, groups)} - {""}:
+        for name in {*joined, *filter(self._members.__contains__, groups)}:
             entries[name] = snapshot.groups.get(name) if self._count_members(name, joined[name]) else None
         if (
             entries
