@@ -9,7 +9,7 @@ from . import report
 
 _NAMES = """
 watch cache shapes load groups interfaces outputs page events relay routing affinity ranks
-sidecar xds control drain recovery capacity
+sidecar consul xds control drain recovery capacity
 """
 SUITES = _NAMES.split()
 

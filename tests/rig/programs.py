@@ -19,6 +19,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "roll
 
 CONDA_PACKAGES = {"llama-server": "llama.cpp * cpu*", "etcd": "etcd=3.4", "ollama": "ollama 0.24.* cpu*"}
 CONDA_PACKAGES |= {"kube-apiserver": "kubernetes-server", "kubectl": "kubernetes-client", "helm": "kubernetes-helm"}
+CONDA_PACKAGES |= {"consul": "consul=1.7"}
 FIRST_RELEASE = "1a1c150"
 
 
