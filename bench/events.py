@@ -1,6 +1,7 @@
 """The event log and `/metrics`, with 2,000 workers and 115 models"""
 
 import time
+from functools import partial
 
 import aiohttp
 
@@ -76,7 +77,6 @@ async def run():
                 show("One worker's events", await milliseconds(lambda: ask(worker=f"{FIRST_ID:x}")), "ms", at_most(100))
                 show("All 20,000", await milliseconds(ask), "ms")
 
-            async def command():
-                await run_command("events", "--model", "model-7", "--relay", address)
-
-            show("`rollbook events --model M`, from start to exit", await milliseconds(command), "ms")
+            for flags in "--last 1", "--model model-7", "--json", "--since 1h":
+                command = partial(run_command, "events", *flags.split(), "--relay", address)
+                show(f"`rollbook events {flags}`, from start to exit", await milliseconds(command, 3), "ms")

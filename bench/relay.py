@@ -54,13 +54,13 @@ async def to_proxy(channel):
 async def serving(cluster):
     with rollbook("serve", "--grpc", "127.0.0.1:0", etcd=cluster.endpoints) as server:
         address = (await server.says("gRPC on")).partition(",")[0]
-        await run_command("wait", "--relay", address)
+        await run_command("wait", "--relay", address, env={"ETCD_STARTUP_CONNECT_TIMEOUT_SECONDS": "60"})
         yield address, server.pid
 
 
-async def fan_out(address, pid, change):
+async def fan_out(address, pid, change, subscribers=SUBSCRIBERS, connections=CONNECTIONS):
     """Milliseconds until the last subscriber has an update, the server's CPU for it, and its size."""
-    async with subscribed(address, to_serve, SUBSCRIBERS, CONNECTIONS) as streams:
+    async with subscribed(address, to_serve, subscribers, connections) as streams:
         times, cpu = [], cpu_seconds(pid)
         for step in range(UPDATES):
             reads = asyncio.gather(*(stream.read() for stream in streams))
@@ -70,6 +70,11 @@ async def fan_out(address, pid, change):
             received = await reads
             times.append((time.perf_counter() - started) * 1e3)
         return statistics.median(times), (cpu_seconds(pid) - cpu) / UPDATES * 1e3, len(received[0]), resident_mib(pid)
+
+
+async def bare_fan_out(size, *shape):
+    async with subject("bare_relay.py", size) as bare:
+        return await fan_out((await bare.event("listening"))["address"], bare.process.pid, bare.tell, *shape)
 
 
 class Load(NamedTuple):
@@ -116,8 +121,9 @@ async def beside_the_proxy():
             with cluster.grpc_proxy() as address:
                 async with subscribed(address, to_proxy, 100, connections) as streams:
                     its = await under_load(etcd, cluster.proxy_pid, streams, rate)
+            bare = (await bare_fan_out(round(ours.bytes), 100, connections))[1] if rate == 20 else None
             name = f"100 subscribers on {connections} connection{'s' * (connections > 1)}, {rate} changes a second"
-            show(f"{name}: CPU for each change", ours.cpu_ms, "ms", goals[rate], proxy=its.cpu_ms)
+            show(f"{name}: CPU for each change", ours.cpu_ms, "ms", goals[rate], proxy=its.cpu_ms, bare_writes=bare)
             show(f"{name}: lag", ours.lag_ms, "ms", at_most(50), proxy=its.lag_ms)
     show("What a subscriber gets for each change", ours.bytes, "bytes", proxy=its.bytes)
 
@@ -132,9 +138,7 @@ async def with_a_thousand():
         async with serving(cluster) as (address, pid):
             last, cpu, size, mib = await fan_out(address, pid, lambda step: write(etcd, card(1, taints=[str(step)])))
             show("etcd watchers: the fleet's, and that of its own record", cluster.watchers(), "", at_most(2))
-    async with subject("bare_relay.py", size) as bare:
-        address = (await bare.event("listening"))["address"]
-        bare_last, bare_cpu, _, bare_mib = await fan_out(address, bare.process.pid, bare.tell)
+    bare_last, bare_cpu, _, bare_mib = await bare_fan_out(size)
     show("Put to the last subscriber", last, "ms", within("bare writes", 1.5), bare_writes=bare_last)
     show("Server CPU per update", cpu, "ms", within("bare writes", 1.5), bare_writes=bare_cpu)
     show("Server memory", mib, "MiB", bare_writes=bare_mib)

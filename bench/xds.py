@@ -17,6 +17,7 @@ from tests.rig.processes import run as run_command
 from tests.rig.xds import StandIn, running_envoy
 
 from .fleets import ENDPOINT, FIRST_ID, fleet, stocked, worker
+from .relay import serving
 from .report import at_most, show
 from .watchers import subject
 
@@ -39,7 +40,7 @@ async def keep_acking(client):
         await client.ask(ENDPOINTS, response_nonce=(await client.call.read()).nonce)
 
 
-async def measure(size, models, stand_ins=0, arguments=()):
+async def measure(size, models, stand_ins=0, arguments=(), unknown_fields="reject"):
     """The median milliseconds to the last ACK, and for a change the CPU milliseconds of `serve` and of Envoy."""
     async with stocked(engines(size, models)) as (cluster, etcd), AsyncExitStack() as stack:
         server = await stack.enter_async_context(subject("xds_serve.py", cluster.endpoints, 1 + stand_ins))
@@ -48,7 +49,9 @@ async def measure(size, models, stand_ins=0, arguments=()):
             "wait", "--relay", relay, "-w", "model=model-0", env={"ETCD_STARTUP_CONNECT_TIMEOUT_SECONDS": "60"}
         )
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        gateway = await stack.enter_async_context(running_envoy(relay, folder, *arguments))
+        gateway = await stack.enter_async_context(
+            running_envoy(relay, folder, *arguments, unknown_fields=unknown_fields)
+        )
         options = [("grpc.use_local_subchannel_pool", 1)]
         channels = [
             await stack.enter_async_context(grpc.aio.insecure_channel(relay, options)) for _ in range(stand_ins)
@@ -69,10 +72,27 @@ async def measure(size, models, stand_ins=0, arguments=()):
         return statistics.median(times), *spent
 
 
+async def first_sync(size, models):
+    """Milliseconds from the start of an Envoy until it lists every model: the first on a server, and a second."""
+    async with (
+        stocked(engines(size, models)) as (cluster, _),
+        serving(cluster) as (relay, _),
+        AsyncExitStack() as stack,
+    ):
+        folder, times = Path(stack.enter_context(tempfile.TemporaryDirectory())), []
+        for _ in range(2):
+            gateway = await stack.enter_async_context(running_envoy(relay, folder))
+            started = time.monotonic()
+            await gateway.lists(*(f"model-{number}" for number in range(models)))
+            times.append((time.monotonic() - started) * 1e3)
+        return times
+
+
 async def run():
     for name, shape, goals in (
         ("2,000 endpoints, one Envoy", (2000, 1), [at_most(15)]),
         ("2,000 endpoints, one Envoy without sessions", (2000, 1, 0, ["--session-header", ""]), [at_most(15)]),
+        ("2,000 endpoints, one Envoy that ignores unknown fields", (2000, 1, 0, (), "ignore"), []),
         ("2,000 endpoints, one Envoy and 49 stand-ins", (2000, 1, 49), []),
         ("200 workers in 2 models, one Envoy", (200, 2), []),
         ("20,000 workers in 200 models, one Envoy", (20_000, 200), [at_most(15)]),
@@ -80,3 +100,6 @@ async def run():
         taken, ours, envoys = await measure(*shape)
         show(f"{name}: put to ACK", taken, "ms", *goals)
         show(f"{name}: CPU of `serve`", ours, "ms", Envoy=envoys)
+    for name, models in ("one model", 1), ("200 models", 200):
+        first, second = await first_sync(20_000, models)
+        show(f"20,000 workers in {name}: from Envoy's start until it serves", first, "ms", a_second_Envoy=second)

@@ -50,13 +50,13 @@ class Envoy:
 
 
 @asynccontextmanager
-async def running_envoy(relay, folder, *arguments, env=None):
+async def running_envoy(relay, folder, *arguments, env=None, unknown_fields="reject"):
     address, admin = (f"127.0.0.1:{free_port()}" for _ in range(2))
     printed = await run(
         "bootstrap", "envoy", "--relay", relay, "--listen", address, "--admin", admin, *arguments, env=env
     )
     (path := folder / f"envoy-{free_port()}.yaml").write_text(printed.out)
-    flags = "--disable-hot-restart", "--concurrency", 2, "--reject-unknown-dynamic-fields", "-l", "warn"
+    flags = "--disable-hot-restart", "--concurrency", 2, f"--{unknown_fields}-unknown-dynamic-fields", "-l", "warn"
     with Process(envoy(), "-c", path, *flags, env=env) as process:
         async with aiohttp.ClientSession(f"http://{address}") as session:
             yield Envoy(process, address, admin, printed.out, session)
