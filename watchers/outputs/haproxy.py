@@ -58,7 +58,7 @@ def haproxy_config(snapshot: Snapshot, options: Options) -> str:
             return "HAProxy checks a certificate only against a host name"
         return options.objection_to_address(location)
 
-    own = f"rollbook{options.listen.rpartition(':')[2]}"
+    own = options.own_name
     found = short_routes(snapshot, options, objection)
     longest_first = sorted(found, key=lambda route: -len(route.prefix))
     rules = "".join(f"    use_backend {own}-{each.id} if {{ path_beg {each.prefix}/v1/ }}\n" for each in longest_first)

@@ -9,7 +9,6 @@ from .routes import ENGINE_CONTROLS, Route, short_routes
 
 _SERVERS_PER_MIB = 500
 
-# Its variables and upstreams are global, so each carries the port, and one nginx can hold several of these files.
 _SERVER = """\
 # Written by `rollbook watch`. Put your own directives for this server in rollbook.d/*.conf.
 
@@ -62,7 +61,7 @@ def nginx_config(snapshot: Snapshot, options: Options) -> str:
             else options.objection_to_address(location)
         )
 
-    own, found = f"rollbook{options.listen.rpartition(':')[2]}", short_routes(snapshot, options, objection)
+    own, found = options.own_name, short_routes(snapshot, options, objection)
     parts = [
         _SERVER.format(
             own=own,

@@ -35,6 +35,11 @@ class Options:
         host, _, port = self.listen.rpartition(":")
         return f"{({'0.0.0.0': '127.0.0.1', '[::]': '[::1]'}).get(host, host)}:{port}"
 
+    @property
+    def own_name(self) -> str:
+        """What the proxy's global names start with. It has the port, so that one proxy can hold several files."""
+        return f"rollbook{self.listen.rpartition(':')[2]}"
+
     def ip_of(self, location: Location) -> str | None:
         return location.host if is_ip(location.host) else self.addresses.get(location.host)
 

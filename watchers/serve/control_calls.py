@@ -16,8 +16,8 @@ from ..control.drain import drain
 from ..control.target import ActionResult
 from ..wire import discovery_pb2 as pb
 from ..wire.messages import read_selector
+from .context import Context, caller
 from .hub import Hub
-from .read_calls import Context, caller
 
 _EDITS = {pb.TaintRequest.ADD: "add", pb.TaintRequest.REMOVE: "remove", pb.TaintRequest.SET: "set"}
 

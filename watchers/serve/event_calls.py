@@ -11,8 +11,8 @@ from rollbook.discovery.format.keys import parse_scope
 
 from ..monitoring.events import EventQuery
 from ..wire import discovery_pb2 as pb
+from .context import Context
 from .hub import Hub
-from .read_calls import Context
 
 # With the longest texts, still within a default client's 4 MiB.
 _PER_BATCH = 150

@@ -24,10 +24,11 @@ from .access import Access, bearer_token
 from .admission import Busy, Port
 from .ads.node import token_of
 from .ads.stream import stream_resources
+from .context import Context, caller
 from .control_calls import ControlCalls
 from .event_calls import send_events
 from .hub import Hub
-from .read_calls import Context, ReadCalls, caller
+from .read_calls import ReadCalls
 
 MAX_REQUEST_BYTES = 64 * 1024
 MAX_STREAMED_BYTES = 4 << 20

@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from itertools import islice
-from typing import Any
-from urllib.parse import unquote
 
 import anyio
 import msgspec
@@ -23,9 +21,8 @@ from ..sources.publisher import Publisher
 from ..wire import discovery_pb2 as pb
 from ..wire.messages import exclusion_message, group_message, read_report, read_selector, status_message
 from ..wire.updates import MAX_ENTRY_BYTES, PART_BYTES, entry_update
+from .context import Context, host_of
 from .hub import Hub
-
-Context = Any  # grpc.aio's servicer context. Writing bytes to it sends them as they are.
 
 
 class ReadCalls:
@@ -137,13 +134,3 @@ def _in_parts(found: list[ModelReport]) -> Iterator[list[pb.Model]]:
         part.append(pb.Model(**msgspec.to_builtins(model)))
         size += part[-1].ByteSize()
     yield part
-
-
-def host_of(context: Context) -> str:
-    """A peer is such as `ipv4:10.0.0.7:51234`."""
-    return unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
-
-
-def caller(context: Context) -> str:
-    names = context.auth_context().get("x509_common_name")
-    return f"{names[0].decode(errors='replace')!r} at {context.peer()}" if names else str(context.peer())

@@ -11,7 +11,7 @@ from .resources import ENDPOINTS, resource
 _WHOLE = 1_000_000_000  # The weights must add up to less than 2^32.
 
 
-class Seat(NamedTuple):
+class Placement(NamedTuple):
     """A worker's place under one name."""
 
     endpoint: Endpoint
@@ -29,36 +29,36 @@ class Assignment:
     def __init__(self, key: str) -> None:
         self._key = key
         self._localities = defaultdict[tuple[Part, float], dict[str, bytes]](dict)
-        self._seats: dict[str, Seat] = {}
-        self._waiting: dict[str, Seat] = {}
+        self._placed: dict[str, Placement] = {}
+        self._waiting: dict[str, Placement] = {}
         self._taken: set[tuple[str, int]] = set()
 
     def __bool__(self) -> bool:
-        return bool(self._seats)
+        return bool(self._placed)
 
-    def put(self, worker: str, seat: Seat | None) -> bool:
+    def put(self, worker: str, placement: Placement | None) -> bool:
         """None removes the worker. Tells whether that was news."""
-        if seat == (self._seats.get(worker) or self._waiting.get(worker)):
+        if placement == (self._placed.get(worker) or self._waiting.get(worker)):
             return False
         self._waiting.pop(worker, None)
-        if old := self._seats.pop(worker, None):
+        if old := self._placed.pop(worker, None):
             self._taken.difference_update(old.endpoint.sockets)
             del self._localities[old.part, old.weight][worker]
             if not self._localities[old.part, old.weight]:
                 del self._localities[old.part, old.weight]
-        if seat:
-            self._seat(worker, seat)
+        if placement:
+            self._place(worker, placement)
         for name in list(self._waiting) if old else ():
-            self._seat(name, self._waiting.pop(name))
+            self._place(name, self._waiting.pop(name))
         return True
 
-    def _seat(self, worker: str, seat: Seat) -> None:
-        if self._taken.isdisjoint(seat.endpoint.sockets):
-            self._taken.update(seat.endpoint.sockets)
-            self._seats[worker] = seat
-            self._localities[seat.part, seat.weight][worker] = seat.endpoint.encoded
+    def _place(self, worker: str, placement: Placement) -> None:
+        if self._taken.isdisjoint(placement.endpoint.sockets):
+            self._taken.update(placement.endpoint.sockets)
+            self._placed[worker] = placement
+            self._localities[placement.part, placement.weight][worker] = placement.endpoint.encoded
         else:
-            self._waiting[worker] = seat
+            self._waiting[worker] = placement
 
     def encode(self) -> bytes:
         totals = defaultdict[Part, float](float)

@@ -9,7 +9,7 @@ from ...fleet.shares import part_of
 from ...fleet.snapshot import Snapshot
 from ..http_workers import host_name
 from . import envoy, proxyless
-from .assignment import Assignment, Seat
+from .assignment import Assignment, Placement
 from .endpoints import Addresses, Audience, endpoint_of, objection
 from .resources import CLUSTERS, LISTENERS, key_of
 
@@ -51,7 +51,7 @@ class Table:
 
     def advance(self, snapshot: Snapshot) -> Iterator[None]:
         older, self._snapshot = self._snapshot, snapshot
-        changes, reseated = snapshot.changes_since(older), set[str]()
+        changes, moved = snapshot.changes_since(older), set[str]()
         for name in changes.verdict_names():
             old, new = older.get(name), snapshot.get(name)
             self._ready.replace(old, new)
@@ -64,14 +64,14 @@ class Table:
         for name, manifest in changes.manifests.items():
             now, before = ({each.model} if each else set() for each in (manifest, older.manifests.get(name)))
             self._count(*(filter(snapshot._has_all_of, each) for each in (now, before)))
-            reseated |= now | before
-        reseated.update(model for _, model in self._ready.judge())
-        yield from self._seat(
-            {*changes.added, *changes.updated}.union(*(self._answering.get(name, ()) for name in reseated))
+            moved |= now | before
+        moved.update(model for _, model in self._ready.judge())
+        yield from self._place(
+            {*changes.added, *changes.updated}.union(*(self._answering.get(name, ()) for name in moved))
         )
 
     def readdress(self, hosts: Iterable[str]) -> Iterator[None]:
-        return self._seat([name for host in hosts for name in self.hosts.get(host, ())])
+        return self._place([name for host in hosts for name in self.hosts.get(host, ())])
 
     def publish(self, departed: Callable[[], Set[str]]) -> set[str]:
         """Gives the keys whose endpoints have changed. `departed` gives the names to keep though nothing has them."""
@@ -121,7 +121,7 @@ class Table:
                 self._orphans.add(name)
 
     def _withdraw(self, old: Worker, new: Worker | None) -> None:
-        """It keeps its seats under the names that it still has."""
+        """It keeps its places under the names that it still has."""
         for name in names_of(old):
             _discard(self._answering, name, old.name)
         for name in filter(_fits, names_of(old) - names_of(new)):
@@ -140,14 +140,14 @@ class Table:
             if not objection(worker, self.audience):
                 self.hosts.setdefault(host, set()).add(worker.name)
 
-    def _seat(self, workers: Iterable[str]) -> Iterator[None]:
+    def _place(self, workers: Iterable[str]) -> Iterator[None]:
         for worker in map(self._snapshot.workers.__getitem__, workers):
             reason, names = objection(worker, self.audience), names_of(worker)
             is_wanted = not reason and (worker.namespace, worker.model) in self._ready
             endpoint = endpoint_of(worker, self.audience, self._addresses) if is_wanted else None
             for name in filter(_fits, names):
-                seat = endpoint and Seat(endpoint, part_of(worker, self._snapshot, name), worker.weight)
-                self._put(name, worker.name, seat)
+                placement = endpoint and Placement(endpoint, part_of(worker, self._snapshot, name), worker.weight)
+                self._put(name, worker.name, placement)
             if is_wanted and not endpoint and host_name(worker) in self._addresses:
                 reason = "its host name doesn't resolve where `serve` runs"
             elif not (reason or all(map(_fits, names - {""}))):
@@ -158,8 +158,8 @@ class Table:
                 self._reasons[worker.name] = reason
             yield
 
-    def _put(self, name: str, worker: str, seat: Seat | None) -> None:
-        if self._assignments[name].put(worker, seat):
+    def _put(self, name: str, worker: str, placement: Placement | None) -> None:
+        if self._assignments[name].put(worker, placement):
             self._touched.add(name)
 
 

@@ -13,9 +13,9 @@ from rollbook.discovery.format.frontends import Frontend
 from rollbook.discovery.format.keys import format_scope
 
 from ...outputs.xds import xds_pb2 as pb
+from ..context import Context, host_of
 from ..feed import Feed
 from ..hub import Hub
-from ..read_calls import Context, host_of
 from .exchange import Exchange
 from .gateway import Gateway
 from .node import Version, read_node
