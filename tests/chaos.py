@@ -2,6 +2,8 @@
 
 Watchers read etcd, or two relays, or one address that balances between those. None may go back to an older revision.
 Each has a pool, and some workers are drained again and again throughout. No request may reach one after its proof.
+Operators give other commands meanwhile. A `serve`, a sidecar and two pools also run in processes of their own, and the
+run fails if the memory of one of those drifts upwards.
 
 python -m tests.chaos --seconds 1200 --seed 1
 """
@@ -28,11 +30,12 @@ from rollbook.watchers.fleet.entries import as_worker
 from rollbook.watchers.routing import pool
 from rollbook.watchers.sources.replica import RUNNING
 from tests.chaos_drains import DRAINED, TAINT, Drains
+from tests.chaos_operators import RACK, by_grpc, by_library, keep_operating
+from tests.chaos_processes import MOST_DRIFT_MIB, POOLS, PROCESSES, SIDECARS_ENDPOINT, describe, drift, started
 from tests.rig.cluster import Cluster
 from tests.rig.draining import idle_worker
 from tests.rig.history import History
 from tests.rig.pools import url_of
-from tests.rig.processes import resident_mib
 from tests.rig.records import assert_converged, joined, registered, stored
 from tests.rig.serving import served
 from tests.rig.waiting import eventually
@@ -40,10 +43,10 @@ from tests.rig.wire import Wire
 
 REGISTRATIONS, REGISTRAR_CONNECTIONS, WATCHERS, RELAYS = 200, 10, 3, 2
 FAULTS = ("kill", "freeze", "cut", "freeze_link", "relay_behind", "compact", "wipe")
-DRAINED_NUMBERS = range(20, 24)
+DRAINED_NUMBERS, OPERATED_NUMBERS = range(20, 24), range(24, 30)
 # No proof covers a frontend that is cut off for longer than its lease, so theirs outlast every fault.
 FRONTEND_TTL = 30
-FINDINGS = ("violations", "backwards", "late")
+FINDINGS = ("violations", "backwards", "late", "ended", "drifts")
 
 
 @dataclass
@@ -55,10 +58,17 @@ class Report:
     requests: int = 0
     drains: Counter = field(default_factory=Counter)
     late: list = field(default_factory=list)
-    resident_mib: list = field(default_factory=list)
+    commands: Counter = field(default_factory=Counter)
+    ended: list = field(default_factory=list)
+    drifts: list = field(default_factory=list)
+    resident_mib: dict = field(default_factory=dict, repr=False)
 
     def has(self, findings=FINDINGS):
         return any(getattr(self, each) for each in findings)
+
+    def judge_memory(self, names, most):
+        grown = {name: drift(self.resident_mib.get(name, ())) for name in names}
+        self.drifts = [f"{name} grew by {mib:.1f} MiB" for name, mib in grown.items() if mib > most]
 
 
 def digest(snapshot):
@@ -68,14 +78,17 @@ def digest(snapshot):
 
 def standing(workers):
     return {
-        each.name: (replace(each.lifecycle, counted_for=0), bool(each.mark and each.mark.cordoned)) for each in workers
+        each.name: (replace(each.lifecycle, counted_for=0), bool(each.mark and each.mark.cordoned))
+        for each in workers
+        if not each.name.startswith(SIDECARS_ENDPOINT)
     }
 
 
 class Chaos:
-    def __init__(self, cluster, wires, fronts, oracle, seed):
+    def __init__(self, cluster, wires, fronts, oracle, seed, processes):
         """`wires` has each client's to etcd, the relays' first. `fronts` lead to the relays."""
         self.cluster, self.wires, self.fronts, self.oracle, self.seed = cluster, wires, fronts, oracle, seed
+        self.processes = processes
         self.newest = {}  # The revision that each watcher has reached in this history.
         self.random = random.Random(seed)
         self.report = Report()
@@ -126,7 +139,8 @@ class Chaos:
                 del self.workers[number]
 
     async def stay(self, etcd, number):
-        async with idle_worker(etcd, number, ttl=5, taints={TAINT}) as self.workers[number]:
+        options = {"taints": {TAINT}} if number in DRAINED_NUMBERS else {"labels": RACK}
+        async with idle_worker(etcd, number, ttl=5, **options) as self.workers[number]:
             await anyio.sleep_forever()
 
     async def strike(self, fault):
@@ -171,7 +185,7 @@ class Chaos:
             self.drains.roll_is_lost = True
             await to_thread.run_sync(self.cluster.start)
             self.on_each(self.wires, Wire.mend)
-            await self.drains.until_announced(self.oracle, len(self.fleets))
+            await self.drains.until_announced(self.oracle, len(self.fleets) + POOLS * bool(self.processes))
 
     @staticmethod
     def on_each(clients, action):
@@ -187,7 +201,7 @@ class Chaos:
             pools = [await stack.enter_async_context(pool(each, url_of, DRAINED)) for each in self.fleets]
             tasks = await stack.enter_async_context(background())
             for number in range(REGISTRATIONS):
-                life = self.stay if number in DRAINED_NUMBERS else self.live
+                life = self.stay if number in (*DRAINED_NUMBERS, *OPERATED_NUMBERS) else self.live
                 tasks.start_soon(life, connections[number % REGISTRAR_CONNECTIONS], number)
                 if number % REGISTRAR_CONNECTIONS == 0:  # All at once, they would lose their leases on a busy machine.
                     await eventually(partial(self.workers.get, number))
@@ -197,7 +211,11 @@ class Chaos:
             async with task_group() as draining:
                 for number, etcd in zip(DRAINED_NUMBERS, connections, strict=False):
                     draining.start_soon(self.drains.keep_draining, etcd, self.workers[number].name, number)
-                await self.keep_striking(seconds, stop_at)
+                async with background() as beside:
+                    if self.processes:
+                        self.start_operators(beside, connections[-1])
+                        beside.start_soon(self.processes.keep_measuring, self.report)
+                    await self.keep_striking(seconds, stop_at)
                 if not self.report.has(stop_at):  # A short run's faults may have left no drain a chance.
                     await eventually(lambda: self.report.drains["idle"], timeout=90)
                 self.drains.is_over = True
@@ -205,6 +223,12 @@ class Chaos:
                     draining.cancel_scope.cancel()
                     return
             await self.settle()
+
+    def start_operators(self, tasks, etcd):
+        names = [self.workers[number].name for number in OPERATED_NUMBERS]
+        ways = partial(by_library, etcd, names), partial(by_grpc, self.processes, names)
+        for number, commands in enumerate(ways * 2):
+            tasks.start_soon(keep_operating, commands, self.report, f"{self.seed}/operator/{number}")
 
     async def keep_striking(self, seconds, stop_at):
         end = anyio.current_time() + seconds
@@ -216,7 +240,6 @@ class Chaos:
                 await self.check()
                 if self.report.has(stop_at):
                     return
-            self.report.resident_mib.append(round(resident_mib()))
 
     async def settle(self):
         self.calm.set(True)
@@ -232,30 +255,38 @@ class Chaos:
         await self.check()
 
 
-async def chaos(seconds, seed, version, stop_at=FINDINGS):
+async def chaos(seconds, seed, version, stop_at=FINDINGS, in_full=True, most_drift=MOST_DRIFT_MIB):
+    """Without `in_full`, there are no operators and no other processes."""
+    outside = PROCESSES * in_full
     with Cluster(version, size=3) as cluster, ExitStack() as wiring:
         wiring.enter_context(patch.dict(os.environ, ETCD_LEASE_TTL=str(FRONTEND_TTL)))
-        clients = range(RELAYS + REGISTRAR_CONNECTIONS + WATCHERS)
+        clients = range(RELAYS + outside + REGISTRAR_CONNECTIONS + WATCHERS)
         wires = [[wiring.enter_context(Wire(member.address)) for member in cluster.members] for _ in clients]
         async with AsyncExitStack() as stack:
             addresses = [",".join(wire.address for wire in each) for each in wires]
             relays = [await stack.enter_async_context(served(each)) for each in addresses[:RELAYS]]
-            connections = [await stack.enter_async_context(connect(each)) for each in addresses[RELAYS:]]
+            processes = await stack.enter_async_context(started(*addresses[RELAYS:][:outside])) if in_full else None
+            connections = [await stack.enter_async_context(connect(each)) for each in addresses[RELAYS + outside :]]
             fronts = [wiring.enter_context(Wire(each.grpc)) for each in relays]
             balancer = wiring.enter_context(Wire(*(each.address for each in fronts)))
             routes = ",".join(each.address for each in fronts), balancer.address
             relayed = [await stack.enter_async_context(connect_relay(each)) for each in routes]
-            run = Chaos(cluster, wires, fronts, await stack.enter_async_context(connect(cluster.endpoints)), seed)
+            oracle = await stack.enter_async_context(connect(cluster.endpoints))
+            run = Chaos(cluster, wires, fronts, oracle, seed, processes)
             await run.run(connections, connections[-WATCHERS:] + relayed, seconds, stop_at)
+    run.report.judge_memory(processes.by_name if processes else (), most_drift)
     return run.report
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=1200)
+    parser.add_argument("--seconds", type=float, default=1200, help="It then ends its round of faults.")
+    parser.add_argument("--most-drift", type=float, default=MOST_DRIFT_MIB, metavar="MIB")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--etcd", choices=["3.4", "3.5"], default="3.5")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    print(report := anyio.run(chaos, arguments.seconds, arguments.seed, arguments.etcd))
+    whole_run = partial(chaos, arguments.seconds, arguments.seed, arguments.etcd, most_drift=arguments.most_drift)
+    report = anyio.run(whole_run)
+    print(report, *(describe(*each) for each in report.resident_mib.items()), sep="\n")
     raise SystemExit(report.has())
