@@ -1,12 +1,14 @@
 """Selection, picks and broadcast"""
 
 import asyncio
+import statistics
 import time
 from functools import partial
 from itertools import count
 
 import aiohttp
 
+from rollbook.discovery._support.open_files import raise_file_limit
 from rollbook.watchers import Selector, watch
 from rollbook.watchers.routing import broadcast, http_request, pool, select
 from tests.rig import records
@@ -31,10 +33,11 @@ async def run():
         selection(offline, size)
         await picks(offline, size)
         await picks(Offline(fleet(size, weighted) | SPLIT), size, ", with weights and a split")
-    async with subject("http_workers.py") as server:
-        port = (await server.event("listening"))["port"]
+    raise_file_limit()  # Bare aiohttp keeps a connection to each worker.
+    async with subject("http_workers.py", 1000) as server:
+        ports = (await server.event("listening"))["ports"]
         for size in (10, 1000):
-            await fan_out([f"http://127.0.0.1:{port}/{number}" for number in range(size)])
+            await fan_out([f"http://127.0.0.1:{port}" for port in ports[:size]])
 
 
 def selection(offline, size):
@@ -86,10 +89,6 @@ async def fan_out(urls):
     offline = Offline(fleet(len(urls), lambda number: worker(number, transport={"http": urls[number]})))
     async with watch(offline) as watched:
         goals = [within("bare aiohttp", 1.3)] if len(urls) == 1000 else []
-        show(
-            f"Broadcast to {len(urls):,}",
-            await milliseconds(ours, 15),
-            "ms",
-            *goals,
-            bare_aiohttp=await milliseconds(bare, 15),
-        )
+        turns = [(await milliseconds(ours, 1), await milliseconds(bare, 1)) for _ in range(11)]
+        taken, floor = map(statistics.median, zip(*turns, strict=True))
+        show(f"Broadcast to {len(urls):,}", taken, "ms", *goals, bare_aiohttp=floor)

@@ -13,6 +13,7 @@ from rollbook.watchers import Selector, clear_marks, connect_relay, cordon, set_
 from rollbook.watchers.outputs.options import Options
 from rollbook.watchers.outputs.traefik import traefik_config
 from rollbook.watchers.routing import prompt_prefix, select, shares
+from rollbook.watchers.routing.pool.ring import Ring, _points, probes_of
 from rollbook.watchers.testing import MemoryFleet
 from tests.rig.pools import all_made, pooled
 from tests.rig.processes import run
@@ -172,6 +173,24 @@ async def test_affinity_holds_until_a_worker_is_crowded_and_then_spills_in_one_o
             for ticket in tickets:
                 ticket.release()
     assert orders[0] == orders[1] and len(set(orders[0])) > 1
+
+
+@pytest.mark.parametrize("first_size", [1, 2, 9])
+def test_the_ring_agrees_with_a_search_of_all_points_as_names_come_and_go(first_size):
+    chance, names = random.Random(first_size), {f"w{number}" for number in range(first_size)}
+    ring = Ring({name: name for name in names})
+    for _ in range(60):
+        points = [(point, name) for name in names for point in _points(name)]
+        edges = [(-(2**63),), (2**63 - 1,), (0,), (chance.choice(points)[0],)]
+        for probes in [*edges, *(probes_of(chance.randbytes(8)) for _ in range(5))]:
+            _, nearest = min(((probe - point - 1) % 2**64, name) for probe in probes for point, name in points)
+            assert ring.owner(probes) == nearest
+        if (name := f"w{chance.randrange(14)}") not in names:
+            names.add(name)
+            ring.add(name, name)
+        elif len(names) > 1:
+            names.remove(name)
+            ring.remove(name)
 
 
 def test_a_prefix_is_the_same_for_later_turns_and_for_prompts_that_start_alike():

@@ -71,34 +71,37 @@ class Balancer(Generic[C]):
     def pick(self, request: Request) -> C | None:
         """None if the request accepts no worker, or if `request.needs_room_in` is full."""
         wheel = self._wheel or self._plan()
-        mix = wheel.choices[0]
-        key = request.affinity if request.key is None else request.key
-        if key is not None:
+        mix, key = wheel.only, request.affinity if request.key is None else request.key
+        if key is None:
+            strategy = request.strategy
+            if mix is None:
+                if request.lot is None:
+                    request.lot = random.random() if strategy == "random" else self._spinner.spin()
+                mix = wheel.at(request.lot)
+            if strategy == "least_in_flight":
+                member = (mix.only or mix).least()
+            else:
+                member = (mix.only or mix).next() if strategy == "round_robin" else (mix.only or mix).any()
+        else:
             probes = probes_of(key)
-            if len(wheel.choices) > 1:
+            if mix is None:
                 mix = wheel.at((probes[0] & 0xFFFF_FFFF) * 2.0**-32)  # The ring goes by the high bits.
-            member = (tier := mix.tier_for(probes)).ring().owner(probes)
+            member = (tier := mix.only or mix.tier_for(probes)).owner(probes)
             if request.key is None:
-                if mix.is_crowded(member, tier) or not _suits(member, request):
-                    member = self._spill(mix, probes, request)
+                if not mix.is_crowded(member, tier) and _suits(member, request):
+                    return member
+                member = self._spill(mix, probes, request)
             elif request.accepts is None or request.accepts(member.worker):
                 request.needs_room_in = member
                 return None if member.is_full else member
-        else:
-            if len(wheel.choices) > 1:
-                if request.lot is None:
-                    request.lot = random.random() if request.strategy == "random" else self._spinner.spin()
-                mix = wheel.at(request.lot)
-            if request.strategy == "least_in_flight":
-                member = mix.least()
-            else:
-                member = mix.next() if request.strategy == "round_robin" else mix.any()
+        if not (member.is_full or request.tried or request.accepts):  # The usual case, without a further call.
+            return member
         return member if _suits(member, request) else self._search(mix, request)
 
     def _spill(self, mix: Mix[C], probes: Probes, request: Request) -> C:
         for _ in range(_SPILLS):
             probes = probes_of(probes[0].to_bytes(8, signed=True))
-            member = (tier := mix.tier_for(probes)).ring().owner(probes)
+            member = (tier := mix.only or mix.tier_for(probes)).owner(probes)
             if _suits(member, request) and not mix.is_crowded(member, tier):
                 return member
         return mix.least()

@@ -1,9 +1,9 @@
 """Choosing within one split, among workers of different weights and preferences."""
 
-import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator
+from math import inf, log2
 from typing import Generic
 
 from .ring import Probes
@@ -25,7 +25,7 @@ class Mix(Generic[C]):
     def __init__(self) -> None:
         self._tiers: dict[tuple[float, float], Tier[C]] = {}
         self._spinners = defaultdict[float | None, Spinner](Spinner)
-        self._mean_load, self._mean_lasts = 0.0, 0
+        self._last_limit, self._limit_lasts = 0.0, 0
 
     def __bool__(self) -> bool:
         return bool(self._tiers)
@@ -47,54 +47,61 @@ class Mix(Generic[C]):
     def plan(self) -> None:
         """Call this after members have come or gone, and before the next pick."""
         tiers = list(self._tiers.values())
-        self._only = tiers[0] if len(tiers) == 1 else None
+        self.only = tiers[0] if len(tiers) == 1 else None
+        """Its one tier, if it has no other. A pick can then go straight there."""
         self._size = sum(len(tier.members) for tier in tiers)
         self.weight = sum(len(tier.members) * tier.weight for tier in tiers)
-        self._pull = sum(len(tier.members) * tier.pull for tier in tiers)
-        self._wheel = _wheel(tiers)
-        self._by_cost = {
-            cost: _wheel([tier for tier in tiers if tier.cost == cost]) for cost in {tier.cost for tier in tiers}
-        }
-        self._mean_lasts = 0
+        self._pulls = [(tier, len(tier.members) * tier.pull) for tier in tiers]
+        self._pull = sum(pull for _, pull in self._pulls)
+        self._wheel, self._spinner = _wheel(tiers), self._spinners[None]
+        self._by_cost = [
+            (cost, _wheel([tier for tier in tiers if tier.cost == cost]), self._spinners[cost])
+            for cost in {tier.cost for tier in tiers}
+        ]
+        self._limit_lasts = 0
 
     def next(self) -> C:
-        return (self._only or self._wheel.at(self._spinners[None].spin())).next()
+        return self._wheel.at(self._spinner.spin()).next()
 
     def any(self) -> C:
-        return (self._only or self._wheel.at(random.random())).any()
+        return self._wheel.at(random.random()).any()
 
     def least(self) -> C:
         """A preference multiplies the load, as in Dynamo."""
-        if self._only:
-            return self._only.least()
-        lowest = math.inf
-        for cost, wheel in self._by_cost.items():
+        lowest, limit, base = inf, None, self._size / self.weight
+        for cost, wheel, spinner in self._by_cost:
             if len(tiers := wheel.choices) == 1:
                 member = (tier := tiers[0]).least()
-            elif self.is_crowded(member := (tier := wheel.at(self._spinners[cost].spin())).least(), tier):
-                member, tier = min(((each.least(), each) for each in tiers), key=_load_by_weight)
-            if (score := (member.load / tier.weight + self._size / self.weight) * cost) < lowest:
+            elif (member := (tier := wheel.at(spinner.spin())).least()).load > SLACK:
+                if limit is None:
+                    limit = self._limit()
+                if member.load > limit * tier.pull + SLACK:
+                    member, tier = min(((each.least(), each) for each in tiers), key=_load_by_weight)
+            if (score := (member.load / tier.weight + base) * cost) < lowest:
                 best, lowest = member, score
         return best
 
     def tier_for(self, probes: Probes) -> Tier[C]:
         """Weighted rendezvous hashing, so that a change to one tier moves no key between two others."""
-        if self._only:
-            return self._only
-        key, highest = float(probes[1] & 0xFFFF_FFFF), -math.inf
-        for tier in self._wheel.choices:
-            if (score := math.log2(key * tier.seed % 1.0 or 1.0) / (len(tier.members) * tier.pull)) > highest:
+        key, highest = float(probes[1] & 0xFFFF_FFFF), -inf
+        for tier, pull in self._pulls:
+            if (score := log2(key * tier.seed % 1.0 or 1.0) / pull) > highest:
                 best, highest = tier, score
         return best
 
     def is_crowded(self, member: C, tier: Tier[C]) -> bool:
-        if member.load <= SLACK:
-            return False
-        if (lasts := self._mean_lasts - 1) < 0:  # A large mix is summed only now and then, at the same cost a pick.
-            lasts = self._size // 2 if self._size > SMALL_TIER else 0
-            self._mean_load = sum([each.load for tier in self._wheel.choices for each in tier.members]) / self._pull
-        self._mean_lasts = lasts
-        return member.load > CROWDED_AT * self._mean_load * tier.pull + SLACK
+        return member.load > SLACK and member.load > self._limit() * tier.pull + SLACK
+
+    def _limit(self) -> float:
+        """The load for each unit of pull, beyond which a worker is crowded."""
+        if (lasts := self._limit_lasts - 1) < 0:  # A large mix is summed only now and then, at the same cost a pick.
+            lasts, total = self._size // 2 if self._size > SMALL_TIER else 0, 0.0
+            for tier, _ in self._pulls:
+                for each in tier.members:
+                    total += each.load
+            self._last_limit = CROWDED_AT * total / self._pull
+        self._limit_lasts = lasts
+        return self._last_limit
 
 
 def _wheel(tiers: list[Tier[C]]) -> Wheel[Tier[C]]:

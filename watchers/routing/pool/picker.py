@@ -38,16 +38,23 @@ class Picker(Generic[C]):
         self.is_index_far_behind = False
         """So much came or went with this snapshot that asking each member costs less than updating the index."""
         self._down: dict[WorkerClient[C], asyncio.TimerHandle] = {}
-        self._balancers: dict[Selector, Balancer[WorkerClient[C]]] = {}
+        self._balancers: dict[Selector, Balancer[WorkerClient[C]]] = {}  # None of them is empty.
+        self._last_asked: Selector | None = None
+        self._last_found: Balancer[WorkerClient[C]] | None = None
 
     def balancer(self, where: Selector) -> Balancer[WorkerClient[C]] | None:
         """None if it would be empty."""
-        return self._balancers.get(where) or self._open_balancer(where)
+        if where is not self._last_asked:  # Looking a selector up calls its `__hash__`, which is slow.
+            if (found := self._balancers.get(where)) is None:
+                return self._open_balancer(where)
+            self._last_asked, self._last_found = where, found
+        return self._last_found
 
     def offer(self, member: WorkerClient[C]) -> None:
         if member.made and member not in self._down:
             for balancer in self._balancers.values():
                 balancer.update(member, self.snapshot)
+            self._drop_empty_balancers()
             self.changed()
 
     def withhold(self, member: WorkerClient[C]) -> None:
@@ -55,9 +62,10 @@ class Picker(Generic[C]):
             timer.cancel()
         for balancer in self._balancers.values():
             balancer.discard(member)
+        self._drop_empty_balancers()
 
     def start_over(self) -> None:
-        self._balancers.clear()
+        self._balancers, self._last_asked = {}, None
 
     def skip(self, member: WorkerClient[C], seconds: float) -> None:
         if member.made and not member.retired:
@@ -127,6 +135,11 @@ class Picker(Generic[C]):
         error.__cause__ = failure
         return error
 
+    def _drop_empty_balancers(self) -> None:
+        if not all(self._balancers.values()):
+            self._balancers = {where: balancer for where, balancer in self._balancers.items() if balancer}
+            self._last_asked = None
+
     def _halves(self, request: Request) -> list[WorkerClient[C]]:
         return self.matching(replace(request.where, role=None))
 
@@ -138,9 +151,9 @@ class Picker(Generic[C]):
         members = [member for member in self.matching(where) if member.made]
         weighing = replace(where, prefer={**self.where.prefer, **where.prefer})
         if not (balancer := Balancer(weighing, (each for each in members if each not in self._down), self.snapshot)):
-            self._balancers.pop(where, None)  # Requests for unknown models must not fill the cache.
+            # It is not kept: requests for unknown models must not fill the cache.
             return Balancer(weighing, random.sample(members, len(members)), self.snapshot) if members else None
         if len(self._balancers) >= _MOST_BALANCERS:
             del self._balancers[next(iter(self._balancers))]
-        self._balancers[where] = balancer
+        self._balancers[where], self._last_asked = balancer, None
         return balancer

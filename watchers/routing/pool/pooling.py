@@ -19,7 +19,7 @@ from ..selection import is_unknown, not_a_selector
 from .factory import ClientFactory, Factory
 from .pairs import decode_request, prefill_request
 from .picker import Picker
-from .request import Key, Request, Strategy, checked
+from .request import STRATEGIES, Key, Request, Strategy, not_a_strategy
 from .roster import Roster
 from .sweeper import Sweeper
 from .ticket import Cleanup, Issuer, Ticket
@@ -221,7 +221,9 @@ class Pool(Generic[C]):
                 raise InvalidInput("give a key, which is strict, or an affinity, which spills; not both")
             if not isinstance(affinity if key is None else key, _KEYS):
                 raise InvalidInput("a key or an affinity must be text or bytes")
-        return Request(where, checked(strategy) if strategy else self._strategy, key, affinity, timeout)
+        if strategy and strategy not in STRATEGIES:
+            raise not_a_strategy(strategy)
+        return Request(where, strategy or self._strategy, key, affinity, timeout)
 
     def _pick(self, request: Request) -> WorkerClient[C] | None:
         if self._fleet.current is not self._picker.snapshot:
@@ -364,11 +366,13 @@ async def pool(
     """
     if not isinstance(where, Selector):
         raise not_a_selector(where)
+    if strategy not in STRATEGIES:
+        raise not_a_strategy(strategy)
     _check_count("max_in_flight", max_in_flight, 1)
     _check_count("max_waiting", max_waiting, 0)
     usual = _MAX_WAITING_UNDER_A_CAP if max_in_flight else math.inf
     limits = max_in_flight or math.inf, usual if max_waiting is None else max_waiting
-    workers = Pool(fleet, ClientFactory(factory, close), where, checked(strategy), on_lost, drained_grace, *limits)
+    workers = Pool(fleet, ClientFactory(factory, close), where, strategy, on_lost, drained_grace, *limits)
     roster = workers._roster
     try:
         async with answering_roll_calls(fleet, "pool", "", roster.leaving, roster.news), background() as tasks:

@@ -13,7 +13,7 @@ from ...fleet.selector import Selector
 Strategy = Literal["least_in_flight", "round_robin", "random"]
 Key = str | bytes
 
-_STRATEGIES = get_args(Strategy)
+STRATEGIES = get_args(Strategy)
 
 
 class Request(Struct, eq=False):
@@ -33,7 +33,5 @@ class Request(Struct, eq=False):
     """After a pick that found no room: the split or the worker that was full."""
 
 
-def checked(strategy: Strategy) -> Strategy:
-    if strategy not in _STRATEGIES:
-        raise InvalidInput(f"the strategy {strategy!r} is not one of {', '.join(_STRATEGIES)}")
-    return strategy
+def not_a_strategy(given: object) -> InvalidInput:
+    return InvalidInput(f"the strategy {given!r} is not one of {', '.join(STRATEGIES)}")

@@ -4,7 +4,7 @@ import random
 from typing import Generic, Protocol, TypeVar
 
 from ...fleet.entries import Worker
-from .ring import Ring, probes_of
+from .ring import Probes, Ring, probes_of
 
 # `least` compares every worker of a small tier, and of a larger one a few, taken in turn.
 SMALL_TIER, WINDOW = 16, 6
@@ -56,18 +56,18 @@ class Tier(Generic[C]):
         return self.members[int(random.random() * len(self.members))]
 
     def least(self) -> C:
-        members, count = self.members, len(self.members)
-        self._cursor = first = (self._cursor + 1) % count
+        members = self.members
+        self._cursor = first = (self._cursor + 1) % (count := len(members))
         best = members[first]
         if lowest := best.load:
-            compared = count if count <= SMALL_TIER else WINDOW
-            for place in range(first + 1 - count, first + compared - count):
-                if members[place].load < lowest:
-                    lowest = (best := members[place]).load
-            self._cursor = self._places[best] if count <= SMALL_TIER else first + WINDOW - 1
+            end = first + (count if count <= SMALL_TIER else WINDOW)
+            for each in members[first:end] if end <= count else members[first:] + members[: end - count]:
+                if each.load < lowest:
+                    best, lowest = each, each.load
+            self._cursor = self._places[best] if count <= SMALL_TIER else end - 1
         return best
 
-    def ring(self) -> Ring[C]:
+    def owner(self, probes: Probes) -> C:
         if self._ring is None:
             self._ring = Ring({each.worker.name: each for each in self.members})
-        return self._ring
+        return self._ring.owner(probes)

@@ -27,10 +27,11 @@ class Spinner:
 class Wheel(Generic[T]):
     """Each choice has a stretch of the lots from 0 to 1, as long as its part of the amounts."""
 
-    __slots__ = ("_ends", "choices")
+    __slots__ = ("_ends", "choices", "only")
 
     def __init__(self, choices: Iterable[T], amounts: Iterable[float]) -> None:
         self.choices = list(choices)
+        self.only = self.choices[0] if len(self.choices) == 1 else None
         *ends, total = accumulate(amounts)
         self._ends = [end / total for end in ends]
 
