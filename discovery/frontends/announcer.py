@@ -23,7 +23,6 @@ from ..registrar.worker_keys import keyspace
 
 # Changes that come within this time of a write share the next one.
 _PAUSE = 0.02
-_PAUSE_WHEN_FORBIDDEN = 60.0
 
 
 class Announcer:
@@ -104,7 +103,7 @@ class Announcer:
                     )
                 self._was_forbidden = True
                 self._fail("forbidden")
-                await anyio.sleep(_PAUSE_WHEN_FORBIDDEN)
+                await anyio.sleep(self._etcd.timing.pause_when_denied)
 
     async def _write(self, link: Link, record: FrontendRecord) -> None:
         while True:

@@ -13,7 +13,8 @@ from tests.rig.pools import url_of
 from tests.rig.processes import finish, rollbook
 from tests.rig.roles import PASSWORD, as_user, login, with_passwords
 from tests.rig.standins import Vllm
-from tests.rig.waiting import live_with
+from tests.rig.timing import QUICK
+from tests.rig.waiting import eventually, live_with
 
 pytestmark = pytest.mark.slow
 
@@ -77,9 +78,10 @@ async def test_the_grant_that_doctor_prints_is_what_the_old_roles_lack(version):
 
     with with_old_roles(version) as cluster:
         grant = (await finding(cluster)).partition("`etcdctl ")[2].partition("`")[0]
-        cluster.ctl(f"--user=root:{PASSWORD}", *shlex.split(grant.replace("ROLE", "frontend")))
-        assert "can be announced" in await finding(cluster)
-        async with as_user(cluster, "frontend") as etcd, watch(etcd) as fleet, pool(fleet, url_of):
+        async with as_user(cluster, "frontend", timing=QUICK) as etcd, watch(etcd) as fleet, pool(fleet, url_of):
+            cluster.ctl(f"--user=root:{PASSWORD}", *shlex.split(grant.replace("ROLE", "frontend")))
+            assert "can be announced" in await finding(cluster)
+            await eventually(lambda: frontends(etcd), 20)  # It needs no restart.
             assert [each.kind for each, _ in await frontends(etcd)] == ["pool"]
 
 

@@ -205,7 +205,7 @@ async def _frontend_access(link: Link, keys: Keyspace) -> Finding:
     except Forbidden:
         grant = f"etcdctl role grant-permission ROLE --prefix=true readwrite {shlex.quote(span.start.decode())}"
         message = "this role can't announce a frontend, or can't see them, so drains have no proof"
-        return Finding("warning", "frontends", message, f"run `{grant}`; `read` will do for a worker or an operator")
+        return Finding("warning", "frontends", message, f"run `{grant}`; `read` will do for a sidecar")
     return Finding("ok", "frontends", "frontends can be announced and seen")
 
 
@@ -260,7 +260,7 @@ async def _records(link: Link, keys: Keyspace) -> list[Finding]:
 
     snapshot = await list_once(link, keys, (), check_lease)
     findings += sorted(filter(None, map(_examine, snapshot.verdicts())))
-    return findings or [Finding("ok", "records", f"all are valid; {len(snapshot.workers)} workers are routable")]
+    return findings or [Finding("ok", "records", f"all are valid; routable workers: {len(snapshot.workers)}")]
 
 
 def _examine(verdict: Worker | Exclusion) -> Finding | None:
