@@ -10,7 +10,7 @@ from pathlib import Path
 
 import grpc
 
-from rollbook.watchers import drain, uncordon, watch
+from rollbook.watchers import drain, frontends, uncordon, watch
 from rollbook.watchers.wire import SERVICE
 from rollbook.watchers.wire import discovery_pb2 as pb
 from tests.rig.llama import Llama, write_tiny_model
@@ -115,4 +115,7 @@ async def with_a_thousand(llama):
             taken, writes = await stage.measure(stage.by_library, 3)
             show(f"1,000 pools {place}: a drain", taken, "ms")
             show(f"1,000 pools {place}: its writes to etcd", writes, "")
+            by_command = await milliseconds(command("frontends", "--etcd", stage.cluster.endpoints), 3)
+            listing = await milliseconds(partial(frontends, stage.etcd), 3)
+            show(f"1,000 pools {place}: `frontends`", listing, "ms", command=by_command)
             show(f"1,000 pools {place}: writes while idle", await stage.idle_writes(), "", at_most(0))

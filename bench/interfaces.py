@@ -12,7 +12,7 @@ from tests.rig.processes import rollbook
 from tests.rig.programs import BIN
 from tests.rig.records import write
 
-from .fleets import FIRST_ID, card, fleet, stocked, worker
+from .fleets import card, fleet, stocked, worker
 from .report import at_most, milliseconds, show
 from .watchers import compare, measure
 
@@ -33,10 +33,10 @@ async def run():
     show("`rollbook --help`", await milliseconds(command("--help")), "ms", at_most(250))
     for size in (100, 2000, 20_000):
         async with stocked(fleet(size, http_worker)) as (cluster, etcd):
-            for words in ("ls", "ls --json", "models", f"taint add {FIRST_ID:x} a"):
+            for words in ("ls", "ls --json"):
                 time = await milliseconds(command(*words.split(), "--etcd", cluster.endpoints), 3)
                 goals = [at_most(500)] if (words, size) == ("ls", 100) else []
-                show(f"`rollbook {words.partition(' add')[0]}`, {size:,} workers", time, "ms", *goals)
+                show(f"`rollbook {words}`, {size:,} workers", time, "ms", *goals)
             with rollbook("serve", "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0", etcd=cluster.endpoints) as server:
                 address = (await server.says("gRPC on")).partition(",")[0]
                 await command("wait", "--relay", address)()

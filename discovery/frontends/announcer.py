@@ -23,6 +23,8 @@ from ..registrar.worker_keys import keyspace
 
 # Changes that come within this time of a write share the next one.
 _PAUSE = 0.02
+# A drain waits for the last of a server's clients, and servers are few.
+_SERVERS_PAUSE = 0.005
 
 
 class Announcer:
@@ -82,12 +84,13 @@ class Announcer:
             while True:
                 asked, started = self._asked, time.process_time()
                 record = self._describe()
-                pause = max(_PAUSE, 10 * (time.process_time() - started))  # A large relay's takes a while to make.
+                least = _SERVERS_PAUSE if len(record.frontends) > 1 else _PAUSE
+                pause = max(least, 10 * (time.process_time() - started))  # A large relay's takes a while to make.
                 if is_new := record != self._stored:
                     await self._write(link, record)
                 self._answered = asked
                 self._progress.notify()
-                await anyio.sleep(pause if is_new or pause > _PAUSE else 0)
+                await anyio.sleep(pause if is_new or pause > least else 0)
                 await news.next()
 
     async def _until_permitted(self, link: Link) -> None:

@@ -14,6 +14,7 @@ from rollbook.discovery.format.holds import UNMARKED, holds_of, is_blank, withou
 from rollbook.discovery.format.records import Hold, Mark, checked_weight
 from rollbook.discovery.format.taints import checked_taints
 from rollbook.discovery.registrar import marks
+from rollbook.discovery.registrar.mark_plan import Edit, clear
 from rollbook.discovery.registrar.worker_keys import keyspace
 
 from ..fleet.entries import as_worker, has_departed, is_foreign, namespace_of
@@ -145,7 +146,7 @@ async def clear_marks(
     """Lift every hold, and the operator's taints and weight, also of a worker that has gone."""
     target = Target(worker, scope, where)
     choose = partial(target.choose, with_departed=True)
-    return await _edit_each(etcd, "clear_marks", marks.clear, by, target, dry_run, choose)
+    return await _edit_each(etcd, "clear_marks", clear, by, target, dry_run, choose)
 
 
 async def prune_marks(
@@ -199,7 +200,7 @@ async def clear_last_words(etcd: Etcd, scope: str = "", model: str = "") -> list
 async def _edit_each(
     etcd: Etcd,
     action: str,
-    edit: marks.Edit,
+    edit: Edit,
     by: str | None,
     target: Target,
     dry_run: bool,

@@ -15,7 +15,8 @@ from rollbook.discovery.etcd import Etcd
 from rollbook.discovery.format.holds import without_holds
 from rollbook.discovery.format.records import Mark
 from rollbook.discovery.frontends.drain_rule import Draining
-from rollbook.discovery.registrar.marks import Edit, edit_marks
+from rollbook.discovery.registrar.mark_plan import Edit
+from rollbook.discovery.registrar.marks import edit_marks
 
 from ..fleet.selector import ANY, Selector
 from ..fleet.snapshot import Snapshot

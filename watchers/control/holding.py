@@ -29,7 +29,8 @@ from rollbook.discovery.format.holds import UNMARKED, intent, with_hold, without
 from rollbook.discovery.format.keys import Keyspace, parse_scope, split_name
 from rollbook.discovery.format.mark_record import mark_record
 from rollbook.discovery.format.records import Hold, is_cordoned, read_mark
-from rollbook.discovery.registrar.marks import Edit, Edited, edit_marks
+from rollbook.discovery.registrar.mark_plan import Edit
+from rollbook.discovery.registrar.marks import Edited, edit_marks
 from rollbook.discovery.registrar.worker_keys import keyspace
 
 from ..fleet.entries import as_worker, group_name_of, has_departed

@@ -17,6 +17,7 @@ from rollbook.discovery.format.records import Mark
 from rollbook.discovery.frontends.drain_rule import Draining
 from rollbook.discovery.registrar import marks
 from rollbook.discovery.registrar.desired import is_headless
+from rollbook.discovery.registrar.mark_plan import Edit
 
 from ...fleet.entries import Verdict
 from ...fleet.snapshot import Snapshot
@@ -192,7 +193,7 @@ def _was_left_midway(verdict: Verdict | None) -> bool:
     return bool(verdict and stamp and stamp.stage == "begun" and HOLD in holds_of(verdict.mark))
 
 
-async def edit_all(etcd: Etcd, edits: dict[str, marks.Edit]) -> None:
+async def edit_all(etcd: Etcd, edits: dict[str, Edit]) -> None:
     """Any failure is raised, but for a worker that has gone."""
     for name, outcome in sorted((await marks.edit_marks(etcd, edits)).items()):
         if not isinstance(outcome, marks.Edited | UnknownWorker):

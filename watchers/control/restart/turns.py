@@ -13,7 +13,7 @@ from rollbook.discovery.etcd import Etcd, Link
 from rollbook.discovery.etcd.leases import LeaseRenewer
 from rollbook.discovery.format.holds import UNMARKED, holds_of, with_holds, without_holds
 from rollbook.discovery.format.records import Mark
-from rollbook.discovery.registrar.marks import Edit
+from rollbook.discovery.registrar.mark_plan import Edit
 
 from ...fleet.selector import ANY
 from ...fleet.snapshot import Snapshot
