@@ -3,6 +3,8 @@ import pytest
 from rollbook.discovery import InvalidInput, Membership, Parallel, register
 from rollbook.watchers import Selector, cordon, uncordon, watch
 from rollbook.watchers.monitoring.alarms import Alarms
+from rollbook.watchers.routing import NoMatch, UnknownModel, pool
+from tests.rig.pools import url_of
 from tests.rig.records import (
     ENDPOINT,
     Offline,
@@ -16,7 +18,7 @@ from tests.rig.records import (
     registered,
     worker,
 )
-from tests.rig.waiting import live_with
+from tests.rig.waiting import eventually, live_with
 
 GROUP = f"{ENDPOINT}:g"
 
@@ -130,3 +132,20 @@ def test_a_large_group_costs_an_entry_or_two_for_each_member_that_comes():
             after = fleet.write(member(launch * size + rank, rank, size, launch=launch))
             changed += len(after.changes_since(before).entries())
         assert len(after.workers) == size and changed <= 4 * size
+
+
+async def test_a_pool_follows_a_large_group_at_the_next_pick():
+    size, where = 100, Selector(model="llama")
+    whole = {key: value for rank in range(size) for key, value in member(rank, size=size).items()}
+    fleet = Offline(whole | worker(size, model="other"))
+    async with watch(fleet) as watched, pool(watched, url_of) as workers:
+        for blow in (member(7, size=size, state="paused"), gone(whole)):
+            await eventually(lambda: len(workers.clients) == size + 1)
+            assert {workers.pick(where).name for _ in range(size)} == set(map(name, range(size)))
+            fleet.write(blow)
+            with pytest.raises(NoMatch) as refusal:
+                workers.pick(where)
+            assert refusal.type is not UnknownModel and workers.pick().name == name(size)
+            fleet.write(whole)
+            async with workers.acquire(where) as ticket:
+                assert ticket.worker.model == "llama"

@@ -2,8 +2,9 @@
 
 import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 from rollbook.discovery._support.telemetry import log
@@ -19,6 +20,8 @@ from .request import Request
 from .worker_client import WorkerClient
 
 C = TypeVar("C")
+
+_name = attrgetter("worker.name")
 
 _MOST_BALANCERS = 1024
 # Seconds that a worker is skipped, by its strikes. A broken connection is one strike, and a failed connect two.
@@ -96,11 +99,8 @@ class Picker(Generic[C]):
             self.skip(member, seconds)
 
     def matching(self, where: Selector) -> list[WorkerClient[C]]:
-        if where.narrows and not self.is_index_far_behind:
-            names = [name for name in matching(self.snapshot, where) if name in self.serving]
-        else:
-            names = [name for name, member in self.serving.items() if where.matches(member.worker)]
-        return [self.serving[name] for name in sorted(names)]
+        """In no set order."""
+        return [member for member in self._near(where) if where.matches(member.worker)]
 
     def model_of(self, request: Request) -> str:
         """The model's own name, also where the request has an alias or an adapter."""
@@ -129,11 +129,18 @@ class Picker(Generic[C]):
             return no_match(self.snapshot, self.where, request.where, known=self.departed)
         if any(member.made for member in members):
             return NoMatch(f"no worker that matches {request.where} has a free partner within its kv_transfer_domain")
-        name, failure = members[0].worker.name, members[0].failure
+        first = min(members, key=_name)
+        name, failure = first.worker.name, first.failure
         cause = f"the factory raised {type(failure).__name__}" if failure else "it is still being made"
         error = NoMatch(f"{len(members)} matching workers have no client; for {name}, {cause}")
         error.__cause__ = failure
         return error
+
+    def _near(self, where: Selector) -> Iterable[WorkerClient[C]]:
+        """Those that match, and perhaps others."""
+        if where.narrows and not self.is_index_far_behind:
+            return [self.serving[name] for name in matching(self.snapshot, where) if name in self.serving]
+        return self.serving.values()
 
     def _drop_empty_balancers(self) -> None:
         if not all(self._balancers.values()):
@@ -148,7 +155,8 @@ class Picker(Generic[C]):
         self.offer(member)
 
     def _open_balancer(self, where: Selector) -> Balancer[WorkerClient[C]] | None:
-        members = [member for member in self.matching(where) if member.made]
+        members = [member for member in self._near(where) if member.made and where.matches(member.worker)]
+        members.sort(key=_name)
         weighing = replace(where, prefer={**self.where.prefer, **where.prefer})
         if not (balancer := Balancer(weighing, (each for each in members if each not in self._down), self.snapshot)):
             # It is not kept: requests for unknown models must not fill the cache.

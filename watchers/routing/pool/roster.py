@@ -76,10 +76,12 @@ class Roster(Generic[C]):
         workers = {name: lookup(name) for name in _touched(older, newer)}
         finishing = {member for name in self._finishing.keys() & workers.keys() for member in self._finishing[name]}
         self._picker.is_index_far_behind = len(workers) > max(_FEW_CHANGES, len(serving) // 8)
+        absent = [name for name, worker in workers.items() if worker is None]
+        others = [name for name in absent if name not in serving]
         # When most workers leave at once, as a large group does, that is quicker than taking each out.
-        if 2 * sum(worker is None for name, worker in workers.items() if name in serving) > len(serving):
+        if 2 * (len(absent) - len(others)) > len(serving):
             self._picker.start_over()
-        for name in [name for name, worker in workers.items() if worker is None and name not in serving]:
+        for name in others:  # Groups and manifests are among these.
             if newer.manifests.get(name) != older.manifests.get(name):
                 self._picker.start_over()
             group, was = newer.groups.get(name), older.groups.get(name)
@@ -149,14 +151,13 @@ class Roster(Generic[C]):
             if member:
                 self._retire(member)
             return
-        identity = Identity.of(worker, self._picker.snapshot)
-        if member and member.identity == identity:
+        if member and (member.identity is None or member.identity == Identity.of(worker, self._picker.snapshot)):
             member.worker = worker
             self._picker.offer(member)
             return
         if member:
             self._retire(member)
-        member = self._picker.serving[name] = WorkerClient(worker, identity, self._max_in_flight)
+        member = self._picker.serving[name] = WorkerClient(worker, self._max_in_flight)
         self._plan(self._make_client, member)
 
     def _retire(self, member: WorkerClient[C]) -> None:
@@ -172,7 +173,7 @@ class Roster(Generic[C]):
             self._judge_requests(member, grace=0)
 
     def _judge_requests(self, member: WorkerClient[C], grace: float) -> None:
-        if not member.claims:
+        if not (member.claims and member.identity):
             return
         if loss := loss_of(member.worker.name, member.identity, self._picker.snapshot, self._fleet.where.narrows):
             member.fail(partial(WorkerLost, member.worker, loss.cause), 0 if loss.is_failure else grace)
@@ -180,6 +181,7 @@ class Roster(Generic[C]):
             member.reprieve()
 
     async def _make_client(self, member: WorkerClient[C]) -> None:
+        member.identity = Identity.of(member.worker, self._picker.snapshot)
         await member.make(self._factory, self._picker.changed)
         if member.retired:
             self._close_if_finished(member)

@@ -76,8 +76,10 @@ class WorkerClient(Generic[C]):
         "worker",
     )
 
-    def __init__(self, worker: Worker, identity: Identity, max_in_flight: float) -> None:
-        self.worker, self.identity = worker, identity
+    def __init__(self, worker: Worker, max_in_flight: float) -> None:
+        self.worker = worker
+        self.identity: Identity | None = None
+        """Fixed when the making of its client starts."""
         self.load = 0.0
         """The requests in flight here, plus what the caller has reported."""
         self.is_full = False
