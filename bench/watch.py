@@ -1,12 +1,13 @@
 """The watch beside Dynamo and the floor"""
 
+from contextlib import AsyncExitStack
 from functools import partial
 
 from tests.rig.programs import ROOT
 
 from .fleets import fleet, stocked
 from .report import at_most, better_than, show, within
-from .watchers import compare, measure
+from .watchers import compare, first_snapshots, measure
 
 SIZES = 100, 500, 2000, 20_000, 100_000
 # Dynamo reads its list in one reply of at most 4 MiB.
@@ -17,34 +18,47 @@ ROWS = (
     ("cpu_ms", "CPU per taint update", "ms"),
     ("mib", "Resident memory", "MiB"),
 )
+GOALS = {
+    (100, "first_ms"): [better_than("Dynamo", 1.5)],
+    (2000, "first_ms"): [better_than("Dynamo", 20)],
+    (2000, "visible_ms"): [better_than("Dynamo", 4), within("floor", 1.15)],
+    (2000, "cpu_ms"): [better_than("Dynamo", 10), within("floor", 1.3)],
+    (2000, "mib"): [better_than("Dynamo", 2.5)],
+}
+# The sizes whose goals are close get more rounds, and more first snapshots, of which a round has only one.
+CLOSE_SIZES = {size for size, _ in GOALS}
+# For each sample Dynamo opens a new watch, which takes as long as all the samples of the others.
+SAMPLES = {"async": 15, "floor": 15, "dynamo": 3}
 
 
 def goals(size, row):
-    if size == 2000:
-        times = {"first_ms": 10, "visible_ms": 4, "cpu_ms": 10, "mib": 2}[row]
-        return [better_than("Dynamo", times), *([within("floor", 1.25)] if row == "visible_ms" else [])]
-    if size < 2000:
-        return [within("Dynamo", 1)]
+    if size <= DYNAMO_LIMIT:
+        return GOALS.get((size, row), [within("Dynamo", 1)])
     return {"first_ms": [within("floor", 3)], "cpu_ms": [within("at 100", 1.3)]}.get(row, [])
 
 
 async def run():
-    results = {}
-    for size in SIZES:
-        async with stocked(fleet(size)) as large, stocked(fleet(100)) as small:
-            contestants = {kind: partial(measure, kind, *large, size) for kind in ("async", "floor")}
-            if size <= DYNAMO_LIMIT:
-                contestants["dynamo"] = partial(measure, "dynamo", *large, size)
-            else:
-                contestants["small"] = partial(measure, "async", *small, 100)
-            found = results[size] = await compare(contestants)
-        for row, title, unit in ROWS:
-            ours, floor, dynamo = (getattr(found.get(kind), row, None) for kind in ("async", "floor", "dynamo"))
-            at_100 = found["small"].cpu_ms if row == "cpu_ms" and size > 2000 else None
-            show(f"{title}, {size:,} workers", ours, unit, *goals(size, row), Dynamo=dynamo, floor=floor, at_100=at_100)
-        if size > 2000:
-            show(f"Memory per worker, {size:,} workers", found["async"].grown_mib * 1024 / size, "KiB", at_most(3))
-    plot(results, ROOT / "build/cost.svg")
+    plot({size: await at_size(size) for size in SIZES}, ROOT / "build/cost.svg")
+
+
+async def at_size(size):
+    kinds = [kind for kind in SAMPLES if kind != "dynamo" or size <= DYNAMO_LIMIT]
+    async with stocked(fleet(size)) as (cluster, etcd), AsyncExitStack() as stack:
+        contestants = {kind: partial(measure, kind, cluster, etcd, size, samples=SAMPLES[kind]) for kind in kinds}
+        if size > DYNAMO_LIMIT:
+            small = await stack.enter_async_context(stocked(fleet(100)))
+            contestants["small"] = partial(measure, "async", *small, 100, samples=1)
+        found = await compare(contestants, 5 if size in CLOSE_SIZES else 3)
+        if size in CLOSE_SIZES:
+            for kind, first_ms in (await first_snapshots(kinds, cluster, size, 11)).items():
+                found[kind] = found[kind]._replace(first_ms=first_ms)
+    for row, title, unit in ROWS:
+        ours, floor, dynamo = (getattr(found.get(kind), row, None) for kind in ("async", "floor", "dynamo"))
+        at_100 = found["small"].cpu_ms if row == "cpu_ms" and size > DYNAMO_LIMIT else None
+        show(f"{title}, {size:,} workers", ours, unit, *goals(size, row), Dynamo=dynamo, floor=floor, at_100=at_100)
+    if size > DYNAMO_LIMIT:
+        show(f"Memory per worker, {size:,} workers", found["async"].grown_mib * 1024 / size, "KiB", at_most(3))
+    return found
 
 
 def plot(results, path):

@@ -110,3 +110,15 @@ async def compare(contestants, rounds=7):
         name: Figures(*map(statistics.median, zip(*(each[name] for each in played), strict=True)))
         for name in contestants
     }
+
+
+async def first_snapshots(kinds, cluster, size, rounds):
+    """The median milliseconds of each kind, in new processes that take turns."""
+
+    async def play(kind):
+        async with watcher(kind, cluster.endpoints, size) as watching:
+            started, synced = await watching.event("started"), await watching.event("synced")
+        return (synced["at"] - started["at"]) * 1e3
+
+    played = [{kind: await play(kind) for kind in kinds} for _ in range(rounds)]
+    return {kind: statistics.median(each[kind] for each in played) for kind in kinds}
