@@ -1,8 +1,6 @@
 """Keeps all of a connection's leases alive."""
 
 import asyncio
-import heapq
-import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,17 +11,15 @@ from anyio.abc import TaskGroup
 
 from .._support.pacer import Pacer
 from .._support.tasks import background, gather
-from .._support.telemetry import log, meter
+from .._support.telemetry import meter
 from . import etcd_pb2 as pb
 from .connection import Etcd
+from .lease_schedule import LeaseSchedule
 from .link import Link, Stream
 
 _RENEWALS_PER_TTL = 3
-_BATCH = 200
 # A stream takes one message at a time, and on a busy host each waits milliseconds for gRPC's threads.
 _LEASES_A_STREAM, _MOST_STREAMS = 50, 32
-# Leases that fall due this soon after another are renewed with it, and from then on share its wake-ups.
-_SLACK = 0.25
 # `etcd grpc-proxy` renews by its own schedule, and answers when it next does: up to a period, plus this.
 _PROXY_DELAY = 1.0
 
@@ -71,29 +67,6 @@ class _Batch:
             await self._answered.wait()
 
 
-class _Alarm:
-    """Wakes one waiter at the earliest time that it was given."""
-
-    def __init__(self) -> None:
-        self._when = math.inf
-        self._timer: asyncio.TimerHandle | None = None
-        self._rings = asyncio.Event()
-
-    def ring_by(self, when: float) -> None:
-        if when < self._when:
-            if self._timer:
-                self._timer.cancel()
-            self._when, self._timer = when, asyncio.get_running_loop().call_at(when, self._ring)
-
-    async def wait(self) -> None:
-        self._rings.clear()
-        await self._rings.wait()
-
-    def _ring(self) -> None:
-        self._when, self._timer = math.inf, None
-        self._rings.set()
-
-
 class LeaseRenewer:
     """Renews each lease three times in its TTL, on whatever link there is, until it is dropped or lost.
 
@@ -105,8 +78,7 @@ class LeaseRenewer:
         self.pacer = Pacer()
         self._etcd = etcd
         self._leases: dict[int, Lease] = {}
-        self._schedule: list[tuple[float, int]] = []  # A heap of due times and lease ids.
-        self._alarm = _Alarm()
+        self._schedule = LeaseSchedule()
 
     async def grant(self, link: Link, ttl: int, lost: Callable[[Lease], None]) -> Lease:
         """A new lease, renewed until it is dropped. etcd may raise the TTL."""
@@ -125,17 +97,16 @@ class LeaseRenewer:
     def _plan(self, lease: Lease, asked: float) -> None:
         # Counted from the request, since etcd's clock starts before its reply arrives.
         lease.due = asked + lease.ttl / _RENEWALS_PER_TTL
-        heapq.heappush(self._schedule, (lease.due, lease.id))
-        self._alarm.ring_by(lease.due)
+        self._schedule.add(lease.due, lease.id)
 
     async def _renew(self, link: Link) -> None:
-        self._schedule = sorted((lease.due, lease.id) for lease in self._leases.values())
+        self._schedule = LeaseSchedule((lease.due, lease.id) for lease in self._leases.values())
         unanswered: dict[int, _Batch] = {}
         streams: list[Stream[pb.LeaseReply]] = []
         overdue: asyncio.Queue[_Batch] = asyncio.Queue()
         with ExitStack() as opened:
             async with background() as tasks:
-                tasks.start_soon(_chase, overdue, link, tasks)
+                tasks.start_soon(_expect_overdue_replies, overdue, link, tasks)
                 while True:
                     while not streams or len(streams) < min(_MOST_STREAMS, len(self._leases) // _LEASES_A_STREAM):
                         streams.append(opened.enter_context(link.stream("Lease/LeaseKeepAlive", pb.LeaseReply)))
@@ -163,21 +134,9 @@ class LeaseRenewer:
                 lease.lost(lease)
 
     async def _due(self) -> list[Lease]:
-        schedule = self._schedule
-        batch: list[Lease] = []
-        while not batch:
-            if not schedule or schedule[0][0] > anyio.current_time():
-                self._alarm.ring_by(schedule[0][0] if schedule else math.inf)
-                await self._alarm.wait()
-                if schedule and (overslept := anyio.current_time() - schedule[0][0]) > 1:
-                    log.warning(
-                        "lease renewal is %.1f s late: the event loop was blocked or the process paused", overslept
-                    )
-            horizon = anyio.current_time() + _SLACK
-            while schedule and schedule[0][0] <= horizon and len(batch) < _BATCH:
-                if lease := self._leases.get(heapq.heappop(schedule)[1]):
-                    batch.append(lease)
-        return batch
+        while True:
+            if leases := [self._leases[each] for each in await self._schedule.take_due() if each in self._leases]:
+                return leases
 
 
 async def _send(stream: Stream[pb.LeaseReply], leases: Iterator[Lease]) -> None:
@@ -185,6 +144,6 @@ async def _send(stream: Stream[pb.LeaseReply], leases: Iterator[Lease]) -> None:
         await stream.send(pb.LeaseId(id=lease.id))
 
 
-async def _chase(overdue: asyncio.Queue[_Batch], link: Link, tasks: TaskGroup) -> None:
+async def _expect_overdue_replies(overdue: asyncio.Queue[_Batch], link: Link, tasks: TaskGroup) -> None:
     while True:
         tasks.start_soon((await overdue.get()).expect_replies, link)
