@@ -85,10 +85,10 @@ async def watch(source: Etcd | Source, scope: str | None = None, where: Selector
     The block is entered once the first complete list is in. With `where`, only matching workers are
     seen, and only they wake a reader.
     """
+    if not (isinstance(source, Etcd | Source) and isinstance(scope, str | None) and isinstance(where, Selector)):
+        raise TypeError("watch takes an open connection, then a scope as text, then a Selector")
     if isinstance(source, Etcd):
         source = EtcdSource(source)
-    if not (isinstance(source, Source) and isinstance(scope, str | None) and isinstance(where, Selector)):
-        raise TypeError("watch takes an open connection, then a scope as text, then a Selector")
     source.check()
     async with source.open_view(parse_scope(scope), where) as view:
         fleet = Watch(source, view, where)
