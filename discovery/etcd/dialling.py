@@ -38,11 +38,12 @@ async def dial(settings: Settings, token: Token, failed: Server | None) -> Link:
         except Unreachable as error:
             errors[name].append(error)
         else:
+            refused = None
             async with task_group() as attempts:
                 for server in sorted(servers, key=lambda server: (server == failed, random.random())):
+                    await _head_start(refused)
                     tried.append(Link(server, settings, token))
                     attempts.start_soon(try_link, tried[-1], refused := anyio.Event())
-                    await _head_start(refused)
         done.set()
 
     async def try_link(link: Link, refused: anyio.Event) -> None:
@@ -57,12 +58,12 @@ async def dial(settings: Settings, token: Token, failed: Server | None) -> Link:
             winner = winner or link
             race.cancel_scope.cancel()
 
-    suspect = failed and failed.name
+    suspect, done = failed and failed.name, None
     try:
         async with task_group() as race:
             for name in sorted(settings.addresses, key=lambda name: (name == suspect, random.random())):
-                race.start_soon(try_name, name, done := anyio.Event())
                 await _head_start(done)
+                race.start_soon(try_name, name, done := anyio.Event())
         if winner is None:
             # One refusal speaks for its name, whose other addresses may be of a family that etcd doesn't listen on.
             refusals = [[each for each in some if isinstance(each, AccessDenied)] for some in errors.values()]
@@ -87,6 +88,8 @@ async def _log_in(link: Link, token: Token) -> None:
         raise
 
 
-async def _head_start(over: anyio.Event) -> None:
-    with anyio.move_on_after(_HEAD_START):
-        await over.wait()
+async def _head_start(over: anyio.Event | None) -> None:
+    """For the attempt before, if there was one."""
+    if over:
+        with anyio.move_on_after(_HEAD_START):
+            await over.wait()

@@ -1,11 +1,11 @@
 """Listing spans of keys in pages, all at one revision."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import anyio
 from anyio.lowlevel import checkpoint
-from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
 from .._support.tasks import background
 from ..errors import NoSpace, TooLarge
@@ -23,9 +23,6 @@ _LARGEST_PAGE_BYTES = 16 << 20
 # What is handed over between two turns of the event loop.
 _SLICE_BYTES = 256 << 10
 _SLICE_KEYS = 500
-
-_Page = tuple[pb.RangeReply, int]
-"""With the number of its keys that make a slice."""
 
 
 async def read_together(
@@ -61,36 +58,35 @@ async def scan(
         await anyio.sleep(link.timing.ping_timeout / 4)
         await link.ping()
 
-    async def fetch(span: Span, page: pb.RangeReply, pages: MemoryObjectSendStream[_Page]) -> None:
-        total = page.count
-        with pages:
-            while page.kvs:
-                sample = page.kvs[:: len(page.kvs) // 16 + 1]
-                key_bytes = sum(kv.ByteSize() for kv in sample) // len(sample)
-                await pages.send((page, max(1, min(_SLICE_KEYS, _SLICE_BYTES // key_bytes))))
-                if not page.more:
-                    return
-                wanted = max(_PAGE_BYTES, min(total * key_bytes // _MOST_PAGES, _LARGEST_PAGE_BYTES))
-                limit = max(1, wanted // key_bytes)
-                span = Span(page.kvs[-1].key + b"\0", span.end)
-                page = await link.range(span, limit=limit, revision=revision, keys_only=keys_only)
+    async def fetch(span: Span, limit: int) -> None:
+        pages.put_nowait((span, await link.range(span, limit=limit, revision=revision, keys_only=keys_only)))
 
-    # etcd prepares the next pages while this one is consumed.
-    sender: MemoryObjectSendStream[_Page]
-    receiver: MemoryObjectReceiveStream[_Page]
-    sender, receiver = anyio.create_memory_object_stream()
-    with receiver, sender:
-        async with background() as tasks:
-            tasks.start_soon(notice_a_dead_link)
-            requests = [ops.page(span, _FIRST_PAGE_KEYS, revision, keys_only) for span in spans]
-            header, first_pages = await read_together(link, requests, RANGE_TIMEOUT)
-            revision = revision or header.revision
-            with sender:
-                for span, page in zip(spans, first_pages, strict=True):
-                    if page.kvs:
-                        tasks.start_soon(fetch, span, page, sender.clone())
-            async for page, step in receiver:
-                for start in range(0, len(page.kvs), step):
-                    await checkpoint()
-                    consume(page.kvs[start : start + step])
+    pages: asyncio.Queue[tuple[Span, pb.RangeReply]] = asyncio.Queue()
+    async with background() as tasks:
+        tasks.start_soon(notice_a_dead_link)
+        requests = [ops.page(span, _FIRST_PAGE_KEYS, revision, keys_only) for span in spans]
+        header, first_pages = await read_together(link, requests, RANGE_TIMEOUT)
+        revision = revision or header.revision
+        totals = {span.end: page.count for span, page in zip(spans, first_pages, strict=True)}
+        for first in zip(spans, first_pages, strict=True):
+            pages.put_nowait(first)
+        unfinished = len(spans)
+        while unfinished:
+            span, page = await pages.get()
+            kvs, key_bytes = page.kvs, _mean_size(page.kvs)
+            if page.more:  # etcd prepares the next page while this one is consumed.
+                wanted = max(_PAGE_BYTES, min(totals[span.end] * key_bytes // _MOST_PAGES, _LARGEST_PAGE_BYTES))
+                tasks.start_soon(fetch, Span(kvs[-1].key + b"\0", span.end), max(1, wanted // key_bytes))
+            else:
+                unfinished -= 1
+            step = max(1, min(_SLICE_KEYS, _SLICE_BYTES // key_bytes))
+            for start in range(0, len(kvs), step):
+                await checkpoint()
+                consume(kvs[start : start + step])
     return revision
+
+
+def _mean_size(kvs: Sequence[pb.KeyValue]) -> int:
+    """In bytes, by a sample."""
+    sample = kvs[:: len(kvs) // 16 + 1]
+    return sum(kv.ByteSize() for kv in sample) // len(sample) if sample else 1
