@@ -8,6 +8,7 @@ import ssl
 import struct
 from collections import deque
 from collections.abc import Callable
+from io import BytesIO
 
 from .poller import Poller
 
@@ -37,7 +38,7 @@ class Stream:
         self._poller, self._on_frame, self._on_end = poller, on_frame, on_end
         self._socket: ssl.SSLSocket | None = None
         self._outbox = deque[bytes | memoryview]()
-        self._kind, self._parts, self._lacking = b"", list[bytes](), 0  # The frame that is arriving.
+        self._kind, self._payload, self._lacking = b"", BytesIO(), 0  # The frame that is arriving.
         self._wants_room = False
 
     def open(self, sock: ssl.SSLSocket) -> None:
@@ -101,11 +102,13 @@ class Stream:
     def _deliver(self, record: bytes) -> None:
         if not self._lacking:
             self._kind, self._lacking = _HEADER.unpack_from(record)
-            record = record[_HEADER_BYTES:]
-        self._lacking -= len(record)
-        if not 0 <= self._lacking <= MAX_PAYLOAD_BYTES - len(record):
-            raise ValueError("the length is wrong")
-        self._parts.append(record)
+            if self._lacking > MAX_PAYLOAD_BYTES:
+                raise ValueError("the frame is too long")
+            # Filled in place and given out with no copy. Joining parts would take twice the memory, and page faults.
+            self._payload, record = BytesIO(bytes(self._lacking)), record[_HEADER_BYTES:]
+        self._lacking -= self._payload.write(record)
+        if self._lacking < 0:
+            raise ValueError("the frame is longer than it says")
         if not self._lacking:
-            payload, self._parts = b"".join(self._parts), []
-            self._on_frame(self._kind, payload)
+            with self._payload as payload:
+                self._on_frame(self._kind, payload.getvalue())
