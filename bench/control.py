@@ -133,6 +133,7 @@ async def one_worker(operator, size, on_few):
 async def live_workers(operator, size):
     """A rack of workers that answer drains, all in one process, and a few pools in another."""
     etcd, endpoints, name = operator.etcd, operator.endpoints, records.name(1, LIVE)
+    spare = records.name(0, LIVE)
     rack = {"where": watchers.Selector(labels={"rack": "r7"}), "scope": "bench"}
     everyone = pb.Target(scope="bench", selector=pb.Selector(labels={"rack": "r7"}))
 
@@ -144,6 +145,8 @@ async def live_workers(operator, size):
         await watchers.uncordon(etcd, name)
         await workers.tell("")
         await workers.event("serving")
+        await drain(spare)  # It ends once the pools have caught up.
+        await watchers.uncordon(etcd, spare)
 
     async with subject("rack.py", RACK, LIVE, endpoints) as workers:
         await workers.event("registered")

@@ -35,7 +35,6 @@ async def main():
         async for _ in requests():
             for me in everyone:
                 await me.wait_for(lambda me: not is_cordoned(me))
-            await asyncio.sleep(0.25)  # For the pools to hear of the last.
             report("serving")
         raise SystemExit
 
