@@ -81,6 +81,23 @@ async def until_not_asked(engine):
     await eventually(is_left_alone)
 
 
+async def test_a_vllm_with_several_api_servers_is_read_by_its_whole_page(etcd, fleet):
+    engine = Vllm(get_metrics_=lambda: 'http_requests_total{handler="/v1/models",method="GET",status="2xx"} 1.0\n')
+    async with engine.listening(), sidecar(etcd, engine.url):
+        assert (await becomes(fleet, "ready")).lifecycle.counts_requests
+
+
+async def test_a_vllm_that_was_paused_before_its_sidecar_came_is_left_alone(etcd, fleet):
+    engine = Vllm(dev_mode=True, counters=True, **OLD)
+    async with engine.listening():
+        await post(engine.url + "/pause")
+        async with sidecar(etcd, engine.url):
+            await becomes(fleet, "paused")
+            await until_not_asked(engine)
+            await post(engine.url + "/resume")
+            await becomes(fleet, "ready")
+
+
 async def test_no_question_is_left_open_in_a_vllm_whose_core_hangs(etcd, fleet):
     """It would keep vLLM from exiting once that core is killed."""
     engine = Vllm(dev_mode=True, counters=True, **OLD)

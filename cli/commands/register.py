@@ -91,7 +91,7 @@ async def register(
     waits for requests in flight, and stops COMMAND. A second signal skips the wait.
     """
     sizes = {
-        name: int(value) if value.isdecimal() else value
+        name: int(value) if value.isdecimal() and len(value) < 19 else value
         for name, value in _pairs("--parallel", parallel.split(",") if parallel else None).items()
     }
     if unknown := sizes.keys() - set(Parallel.__struct_fields__):

@@ -17,6 +17,7 @@ from .worker_keys import Seen, WorkerKeys
 
 _NUDGE = b" "  # It means nothing to readers, and a live registrar takes it away.
 _POLL = 0.02
+_WITNESSES = 32
 _ONE_HISTORY = 2**40  # More revisions than etcd will reach.
 
 
@@ -31,6 +32,10 @@ class _Holder(NamedTuple):
     def is_returning(self) -> bool:
         """It has lost its first lease."""
         return self.claim is not None and self.claim.lease != f"{self.record.lease:x}"
+
+    def has_rank_of(self, place: Membership) -> bool:
+        its = self.lifecycle.group
+        return its is not None and (its.name, its.rank) == (place.name, place.rank)
 
 
 def _holder(record: pb.KeyValue | None) -> _Holder | None:
@@ -48,9 +53,8 @@ class Ownership:
 
     1. One of the two has taken the other's place before.
     2. Only the rival has lost a lease: it is one that returns, and so the older.
-    3. The rival came at a higher revision.
-    4. The rival still has its first lease. It is asked for its age, since it may have come after a wipe, or have
-       been brought back by a restore. One that doesn't answer is the older.
+    3. The rival still has its first lease, and came at a higher revision.
+    4. Their revisions may be of different histories, so the rival is asked for its age.
     """
 
     def __init__(self, keys: WorkerKeys, name: str) -> None:
@@ -61,9 +65,13 @@ class Ownership:
         self._claim: Claim | None = None  # Once it has been stored.
         self._born = 0.0  # When it was.
         self._older: set[str] = set()
+        self._witnesses: set[int] = set()
 
     async def defend_id(self, link: Link, ours: Lifecycle, lease: int) -> int:
-        """The `claimed` that outranks whoever else holds the id. Raises `Superseded` if that one is newer."""
+        """The `claimed` that outranks whoever else holds the id. Raises `Superseded` if that one is newer.
+
+        A rival that doesn't answer loses the id. If it lives and is the newer, it takes it back when it returns.
+        """
         rival = self._rival(lease)
         if rival is None:
             return ours.claimed
@@ -79,24 +87,30 @@ class Ownership:
         """
         if ours.group is None or self._claim is None:
             self.seniority, self._first = self._keys.read_at, None
+            if ours.group:
+                self._witnesses = _witnesses(await self._keys.endpoint_lifecycles(link, keys_only=True))
         elif self._first and await self._keys.history_lacks(link, self._first):
-            rivals = [each for each in await self._rivals_for_rank(link, ours.group) if each.seniority > 0]
-            if rivals and not any([await self._is_newer(link, each, ours, lease) for each in rivals]):
+            if await self._outranks_predecessor(link, ours, ours.group, lease):
                 self.seniority = self._keys.read_at
             else:
                 self.seniority -= _ONE_HISTORY
             self._first = None
 
-    async def _rivals_for_rank(self, link: Link, place: Membership) -> list[_Holder]:
-        """A page that has only workers who have returned shows a wipe, which brings no predecessor back."""
-        rivals, rank = list[_Holder](), (place.name, place.rank)
-        page = await self._keys.endpoint_lifecycles(link)
+    async def _outranks_predecessor(self, link: Link, ours: Lifecycle, place: Membership, lease: int) -> bool:
+        """After a wipe there is none, and the look ends early, or a fleet's return would cost its size squared."""
+        page, rivals = await self._keys.endpoint_lifecycles(link), list[_Holder]()
+        is_restored = not self._witnesses.isdisjoint(_witnesses(page))
         while True:
             holders = [each for kv in page.kvs if kv.key != self._keys.lifecycle_key and (each := _holder(kv))]
-            rivals += (each for each in holders if (its := each.lifecycle.group) and (its.name, its.rank) == rank)
-            if not page.more or all(each.is_returning for each in holders):
-                return rivals
+            rivals += (each for each in holders if each.seniority > 0 and each.has_rank_of(place))
+            if not page.more or (not is_restored and all(each.is_returning for each in holders)):
+                break
             page = await self._keys.endpoint_lifecycles(link, after=page.kvs[-1].key)
+        for rival in rivals:
+            is_newer = await self._is_newer(link, rival, ours, lease)
+            if is_newer or (is_newer is None and not is_restored and rival.lifecycle.claimed > ours.claimed):
+                return False
+        return bool(rivals)
 
     def claim(self, lease: int) -> Claim:
         """What to store under this lease."""
@@ -119,7 +133,8 @@ class Ownership:
         ours = self._claim.lease if self._claim else f"{lease:x}"
         return None if holder and holder.claim and holder.claim.lease == ours else holder
 
-    async def _is_newer(self, link: Link, rival: _Holder, lifecycle: Lifecycle, lease: int) -> bool:
+    async def _is_newer(self, link: Link, rival: _Holder, lifecycle: Lifecycle, lease: int) -> bool | None:
+        """None if only the rival could tell, and it doesn't answer."""
         ours, theirs = self._claim, rival.claim
         if ours is None:
             return False
@@ -129,15 +144,19 @@ class Ownership:
             return theirs.replaces == ours.lease
         if rival.is_returning and ours.lease == f"{lease:x}":
             return False  # If our lease is lost too, etcd refuses the write, and this is asked again.
-        if rival.is_returning:
-            return (theirs.revision, theirs.lease) > (ours.revision, ours.lease)
-        if theirs.revision > ours.revision:
+        if not rival.is_returning and theirs.revision > ours.revision:
             return True
         our_age = anyio.current_time() - self._born
-        if (age := await _ask_age(link, rival.record)) is not None and age < our_age:
-            return True
-        self._older.add(theirs.lease)
-        return False
+        if (age := await _ask_age(link, rival.record)) is None:
+            return None
+        if age >= our_age:
+            self._older.add(theirs.lease)
+        return age < our_age
+
+
+def _witnesses(page: pb.RangeReply) -> set[int]:
+    """What a restore can bring back, and a wipe can't."""
+    return {hash((kv.key, kv.lease or kv.mod_revision)) for kv in page.kvs[:_WITNESSES]}
 
 
 async def _ask_age(link: Link, record: pb.KeyValue) -> float | None:

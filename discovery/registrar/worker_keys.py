@@ -141,10 +141,11 @@ class WorkerKeys:
         writes = ops.put(self.lifecycle_key, record, new_lease), ops.delete(instance), ops.delete(cards)
         return (await link.txn(writes, [ops.leased(self.lifecycle_key, lease)])).succeeded
 
-    async def endpoint_lifecycles(self, link: Link, after: bytes = b"") -> pb.RangeReply:
+    async def endpoint_lifecycles(self, link: Link, after: bytes = b"", keys_only: bool = False) -> pb.RangeReply:
         """One page of those of the worker's endpoint, its own included."""
         endpoint = self.lifecycle_key.rpartition(b"/")[0]
-        return await link.range(Span(after + b"\0" if after else endpoint + b"/", endpoint + b"0"), limit=_PAGE)
+        span = Span(after + b"\0" if after else endpoint + b"/", endpoint + b"0")
+        return await link.range(span, limit=_PAGE, keys_only=keys_only)
 
     def _valid(self, key: bytes, read: Callable[[bytes], T]) -> T | None:
         with suppress(KeyError, InvalidInput):

@@ -64,9 +64,10 @@ async def held_by(etcd, *labels):
 
 
 async def crowd(etcd):
-    """More lifecycles than fit one page."""
+    """More lifecycles than fit one page, all of workers that have once lost a lease."""
+    fields = {"state": "starting", "claim": {"lease": "1", "revision": 1}}
     for first in range(10, 310, 100):
-        await write(etcd, ChainMap(*(lifecycle(each, state="starting") for each in range(first, first + 100))))
+        await write(etcd, ChainMap(*(lifecycle(each, **fields) for each in range(first, first + 100))))
 
 
 def lose_leases(cluster):
@@ -114,6 +115,39 @@ async def test_after_a_wipe_the_newer_wins_whichever_is_back_first(cluster, etcd
         await older.wait_for(lambda me: isinstance(me.error, Superseded))
         await held_by(etcd, "newer")
         assert await newer.set_taints({"alive"})
+
+
+async def test_one_that_came_after_a_wipe_wins_though_it_has_lost_its_lease_too(cluster, etcd):
+    for _ in range(20):
+        await write(etcd, {b"earlier": b"history"})
+    async with process(cluster, "older") as (older, wire):
+        await cut(older, wire)
+        wipe(cluster)
+        async with process(cluster, "newer") as (newer, _):
+            lose_leases(cluster)
+            await held_by(etcd, "newer")
+            wire.mend()
+            await older.wait_for(lambda me: isinstance(me.error, Superseded))
+            assert await newer.set_taints({"alive"})
+
+
+async def test_a_member_that_came_after_a_wipe_keeps_its_rank_while_it_is_cut_off(cluster, etcd):
+    async def older_is_back():
+        return "older" in await holder(etcd)
+
+    place = Membership("g", 0, 1)
+    for _ in range(20):
+        await write(etcd, {b"earlier": b"history"})
+    async with process(cluster, "older", 1, group=place) as (older, old_wire):
+        await cut(older, old_wire)
+        wipe(cluster)
+        async with process(cluster, "newer", 2, group=place) as (newer, new_wire):
+            await cut(newer, new_wire)
+            old_wire.mend()
+            await eventually(older_is_back)
+            new_wire.mend()
+            await held_by(etcd, "older", "newer")
+            assert list(joined(await stored(etcd)).workers) == [newer.name]
 
 
 async def test_a_predecessor_that_a_restore_brings_back_does_not_stop_its_successor(cluster, etcd):

@@ -67,8 +67,11 @@ async def test_a_server_that_generates_no_text_has_its_type(etcd, model, flag, e
             assert (await becomes(fleet, "ready")).card.model_type == expected
 
 
-@pytest.mark.parametrize("flags, env", [(["--embeddings"], {}), ([], {"LLAMA_ARG_EMBEDDINGS": "1"})])
-async def test_one_that_is_already_asleep_has_its_type_and_sleeps_on(etcd, model, flags, env):
+@pytest.mark.parametrize(
+    "flags, env, expected",
+    [(["--embeddings"], {}, "Embedding"), (["--pooling", "rank"], {"LLAMA_ARG_EMBEDDINGS": "1"}, "Rerank")],
+)
+async def test_one_that_is_already_asleep_has_its_type_and_sleeps_on(etcd, model, flags, env, expected):
     async def is_sleeping():
         with suppress(aiohttp.ClientError):
             async with aiohttp.request("GET", f"{llama.url}/props") as response:
@@ -78,7 +81,7 @@ async def test_one_that_is_already_asleep_has_its_type_and_sleeps_on(etcd, model
     with Process(*llama.command, env=env):
         await eventually(is_sleeping)
         async with watch(etcd) as fleet, sidecar(etcd, llama.url):
-            assert (await becomes(fleet, "ready")).card.model_type == "Embedding"
+            assert (await becomes(fleet, "ready")).card.model_type == expected
             assert await is_sleeping()
 
 

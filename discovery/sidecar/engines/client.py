@@ -156,7 +156,8 @@ class Client:
         except InvalidInput as error:
             raise NotReady("failing", str(error)) from None
         except (h11.ProtocolError, anyio.BrokenResourceError, anyio.EndOfStream, OSError, ValueError) as error:
-            raise NotReady("failing", f"it gave no HTTP answer ({type(error).__name__})") from None
+            hint = "; does it want https?" if base.startswith("http:") and not self.server else ""
+            raise NotReady("failing", f"it gave no HTTP answer ({type(error).__name__}){hint}") from None
         if base == self.url:
             self.server = response.headers.get("server", "unnamed")
         return Reply(route, response.status, response.body)

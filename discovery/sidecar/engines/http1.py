@@ -17,6 +17,7 @@ from anyio.streams.tls import TLSStream
 from ..._support.addresses import socket_address
 from ..._support.http import check_body_size
 
+_HEADERS = {"Connection": "close", "Accept-Encoding": "identity", "User-Agent": "rollbook"}
 _URL_PUNCTUATION = "%/?&=:@!$'()*+,;[]"
 
 
@@ -35,7 +36,7 @@ async def exchange(method: str, url: str, headers: dict[str, str], body: bytes, 
     """`tls` is for an https URL, in place of the system's trust."""
     parts, connection = urlsplit(url), h11.Connection(h11.CLIENT)
     target = quote(parts._replace(scheme="", netloc="", path=parts.path or "/", fragment="").geturl(), _URL_PUNCTUATION)
-    fields = {"Host": parts.netloc.encode("idna").decode(), "Connection": "close", "User-Agent": "rollbook"} | headers
+    fields = {"Host": parts.netloc.encode("idna").decode()} | _HEADERS | headers
     if body:
         fields["Content-Length"] = str(len(body))
     request = h11.Request(method=method, target=target, headers=list(fields.items()))
@@ -59,7 +60,7 @@ async def _receive(stream: ByteStream, connection: h11.Connection) -> Response:
     while not isinstance(event := connection.next_event(), h11.EndOfMessage):
         if isinstance(event, h11.Response):
             status = event.status_code
-            headers = {name.decode(): value.decode("latin-1") for name, value in event.headers}
+            headers = {name.decode(): value.decode(errors="replace") for name, value in event.headers}
         elif isinstance(event, h11.Data):
             body += event.data
             check_body_size(body)

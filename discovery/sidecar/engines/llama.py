@@ -7,6 +7,7 @@ a request's `model` and applies each adapter by its scale.
 
 import re
 from contextlib import suppress
+from itertools import pairwise
 
 import anyio
 import msgspec
@@ -52,7 +53,7 @@ class _Status(Struct):
 class LlamaServer(Engine):
     _props = _Props()
     _model_type: str | None = None
-    _typed = _has_looked = _wants_key = False
+    _typed = _has_looked = _has_flags = _wants_key = False
 
     async def check(self) -> str:
         (await self.client.get("/health")).require_ok(unavailable="loading")
@@ -93,7 +94,7 @@ class LlamaServer(Engine):
         caveats = [UNPROVED]
         if not facts.counts_requests:
             caveats.append(f"{UNCOUNTED} without --metrics or --slots")
-        if not self._typed and self._props.is_sleeping:
+        if self._props.is_sleeping and not (self._typed or self._has_flags):
             caveats.append("its type, until a request wakes it: if it serves no chat, give model_type with --card")
         return caveats
 
@@ -102,13 +103,14 @@ class LlamaServer(Engine):
         if not self._has_looked:
             self._has_looked = True
             if settings := await LocalEngine(*socket_address(self.client.url)).settings("llama-server"):
-                self._model_type, self._typed = _type_by_flags(*settings), True
+                self._model_type, self._has_flags = _type_by_flags(*settings), True
 
     async def _find_type(self) -> None:
         """It has every route, and answers an empty request with 501 on those that its flags have not turned on."""
         with anyio.move_on_after(self.client.patience / 2), suppress(NotReady):
             status = (await self.client.send("POST", "/v1/embeddings", {})).status
             self._wants_key = status == 401
+            self._model_type = None if status == 501 else self._model_type
             if status == 400:
                 reranks = (await self.client.send("POST", "/v1/rerank", {})).status == 400
                 self._model_type = "Rerank" if reranks else "Embedding"
@@ -125,9 +127,12 @@ def _routed_card(row: Row, autoload: bool) -> Fields | None:
 
 def _type_by_flags(arguments: list[str], variables: dict[str, str]) -> str | None:
     def is_on(flag: str, variable: str) -> bool:
-        is_set = variables.get(f"LLAMA_ARG_{variable}", "").lower() in ("1", "true", "on", "enabled")
+        is_set = variables.get(f"LLAMA_ARG_{variable}", "") in ("1", "true", "on", "enabled")
         return is_set or any(re.fullmatch(flag, each) for each in arguments)
 
     if is_on("--rerank(ing)?", "RERANKING"):
         return "Rerank"
-    return "Embedding" if is_on("--embeddings?|--embd-.*-default", "EMBEDDINGS") else None
+    if not is_on("--embeddings?|--embd-.*-default", "EMBEDDINGS"):
+        return None
+    pooling = dict(pairwise(arguments)).get("--pooling", variables.get("LLAMA_ARG_POOLING"))
+    return "Rerank" if pooling == "rank" else "Embedding"

@@ -62,7 +62,7 @@ class Core:
         self.is_asleep = bool((sleeping and sleeping.is_sleeping) or (paused and paused.is_paused))
         self.weight_version = usable(weights.json, _Answer).weight_version if weights and weights.ok else ""
         if not (counters and self._then):
-            self._was_foretold = not self.is_asleep
+            self._was_foretold = not self.is_asleep or bool(counters and any(counters.controls))
         elif counters.controls != self._then.controls:
             self._was_foretold = True
         elif (self.is_asleep, self.weight_version) != before:
@@ -78,8 +78,7 @@ class Core:
             return True
         self._fewest_turned_away = min(self._fewest_turned_away, latest.turned_away)
         has_worked |= earlier is not None and latest.steps != earlier.steps
-        is_overdue = self._silence > _LONGEST_PAUSE
-        return (has_worked and self.turns_requests_away) or (is_overdue and (has_worked or self.is_asleep))
+        return has_worked and (self.is_asleep or self.turns_requests_away or self._silence > _LONGEST_PAUSE)
 
     @property
     def _silence(self) -> float:

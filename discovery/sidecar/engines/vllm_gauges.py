@@ -49,7 +49,7 @@ class Gauges:
         self.latest = Metrics(b"", ())
         """The last scrape by `read` that worked, so that a failed one doesn't change the card."""
         self.are_cheap = True
-        """With several API servers, and in the Rust frontend, there is only the whole page."""
+        """With several API servers, and in the Rust frontend, only the whole page has them all."""
         self._client = client
 
     @property
@@ -82,7 +82,7 @@ class Gauges:
     async def _scrape(self, *names: str) -> Metrics | None:
         if self.are_cheap:
             reply = await self._client.optional("/metrics/?" + "&".join(f"name[]={name}" for name in names))
-            if reply and reply.body.strip():
+            if reply and b"\nvllm:" in reply.body:
                 return Metrics(reply.body, names)
         metrics = await self._client.metrics(*names)
         self.are_cheap &= metrics is None
