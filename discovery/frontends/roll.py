@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 import anyio
 from msgspec.structs import replace
@@ -28,7 +29,8 @@ class Roll:
     """Who is announced, and who has vanished since it began. Start it after the write at `revision`.
 
     `changed` is called after each change. A role that may not read the records waits out a fixed time instead.
-    With no frontend listed it waits a moment too, since an empty list doesn't show that nothing routes.
+    With no frontend listed it waits a moment too, since an empty list doesn't show that nothing routes. Where etcd
+    has roles, it waits that whole fixed time, since the frontends' role may keep them off the list.
     """
 
     def __init__(self, etcd: Etcd, revision: int, changed: Callable[[], None]) -> None:
@@ -62,9 +64,13 @@ class Roll:
         return itertools.chain.from_iterable(self._present.values())
 
     async def run(self) -> None:
+        timing, has_role = self._etcd.timing, True
+        with suppress(InvalidInput):  # A secret's file is being replaced.
+            credentials = self._etcd.settings.credentials()
+            has_role = bool(credentials.username or credentials.cert)
         async with background() as tasks:
             tasks.start_soon(self._etcd.sustain, self._follow, self._interrupt)
-            await anyio.sleep(self._etcd.timing.settle)
+            await anyio.sleep(timing.blind_wait if has_role else timing.settle)
             self._has_settled = True
             self._changed()
             await anyio.sleep_forever()

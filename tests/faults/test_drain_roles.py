@@ -2,11 +2,13 @@
 
 import shlex
 import signal
+import time
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from types import SimpleNamespace
 
 import pytest
 
+from rollbook.discovery._support.timing import DEFAULT_TIMING
 from rollbook.watchers import connect_relay, frontends, uncordon, watch
 from rollbook.watchers.routing import pool
 from tests.rig.pools import url_of
@@ -69,6 +71,16 @@ async def test_with_the_old_roles_all_keeps_working_and_says_so_once(version, ca
             assert site.server.popen.poll() is None
             said = {"sidecar": site.sidecar.err, "serve": site.server.err, "pool": caplog.text}
             assert {who: text.count(COMPLAINT) for who, text in said.items()} == dict.fromkeys(said, 1), said
+
+
+async def test_a_drain_allows_for_frontends_that_their_role_keeps_off_the_list():
+    with with_old_roles("3.5") as cluster:
+        grant = "role", "grant-permission", "operator", "--prefix", "read", "v1/frontends/"
+        cluster.ctl(f"--user=root:{PASSWORD}", *grant)
+        async with deployed(cluster) as site:
+            started = time.monotonic()
+            await finish(site.start("operator", "drain", site.url, "--yes"))
+            assert time.monotonic() - started > DEFAULT_TIMING.blind_wait
 
 
 async def test_the_grant_that_doctor_prints_is_what_the_old_roles_lack(version):
