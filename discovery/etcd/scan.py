@@ -18,7 +18,7 @@ from .ops import Span
 _FIRST_PAGE_KEYS = 128
 _PAGE_BYTES = 512 << 10
 # etcd counts all the remaining keys for each page, so a large span takes larger pages.
-_MOST_PAGES = 64
+_MOST_PAGES = 32
 _LARGEST_PAGE_BYTES = 16 << 20
 # What is handed over between two turns of the event loop.
 _SLICE_BYTES = 256 << 10
