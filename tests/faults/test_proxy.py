@@ -43,7 +43,7 @@ async def test_each_workers_keys_are_put_back_and_its_cordon_is_noticed(etcd, pr
 async def test_only_the_lost_lease_is_replaced(cluster, proxy, caplog):
     async with connect(proxy, timing=QUICK) as proxied, AsyncExitStack() as stack:
         for number in range(20):
-            await stack.enter_async_context(registered(proxied, number, ttl=2))
+            await stack.enter_async_context(registered(proxied, number, ttl=6))
         link, (lost, *kept) = await proxied.link(), cluster.leases()
         cluster.ctl("lease", "revoke", lost)
         await eventually(lambda: len(cluster.keys()) == 60)

@@ -168,9 +168,11 @@ async def test_envoy_meets_a_split_and_keeps_sessions(cluster, etcd, tmp_path):
         async with running_envoy(serving.grpc, tmp_path, "--session-header", "X-User") as another:
             await another.lists("llama")
             assert first == await homes(another) and 15 < first.count("canary") < 70
-        crowd = await counts(
-            gateway, "llama", 30, 30, headers={"X-User": str(first.index("light"))}, params={"sleep": 2}
-        )
+        session, asked = {"X-User": str(first.index("light"))}, []
+        for _ in range(30):
+            asked.append(asyncio.create_task(gateway.ask("llama", headers=session, params={"sleep": 3})))
+            await gateway.ask("llama")  # Envoy counts a request only once it has a connection.
+        crowd = Counter(await asyncio.gather(*asked))
         assert 0 < crowd["light"] < 20 and crowd.keys() <= set(first)
 
 

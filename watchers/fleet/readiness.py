@@ -22,8 +22,6 @@ from .snapshot import Snapshot
 
 # These differ between workers by design.
 _PER_WORKER = {
-    "runtime_config",
-    "runtime_data",
     "taints",
     "topology_domains",
     "stable_routing_id",
@@ -31,6 +29,7 @@ _PER_WORKER = {
     "disaggregated_endpoint",
     "total_kv_blocks",
 }
+_TAKEN_APART = "runtime_config", "runtime_data"
 _EMPTY = ("no worker is routable",)
 _Summary = frozenset[tuple[str, int]]
 _PATH = re.compile(rb'"path":"[^"]*"')
@@ -172,6 +171,15 @@ class _Kind(Struct, frozen=True, gc=False):
 
 
 def _summarize(json: bytes) -> _Summary:
+    """Replicas' cards mostly differ only in what is left out here, so few are parsed whole."""
+    card = _fields.decode(json)
+    config = _fields.decode(card.get("runtime_config", b"{}"))
+    for name in _PER_WORKER:
+        config.pop(name, None)
+    return _summaries_of_alike[msgspec.json.encode({**card, "runtime_config": config})]
+
+
+def _summarize_whole(json: bytes) -> _Summary:
     stored = read_card(json)
     card = stored.parsed
     config = card.runtime_config
@@ -182,7 +190,7 @@ def _summarize(json: bytes) -> _Summary:
     encoded = (
         (name, hash(_PATH.sub(b"", msgspec.json.encode(value, order="deterministic"))))
         for name, value in fields.items()
-        if value is not None and name not in _PER_WORKER
+        if value is not None and name not in _TAKEN_APART and name not in _PER_WORKER
     )
     return _shared(frozenset(encoded))
 
@@ -194,4 +202,6 @@ def _shared(summary: _Summary) -> _Summary:
 
 # A page asks every second. The JSON is the workers' own, so the cache adds little while they live.
 _summaries = ParseCache(_summarize, 64 << 20)
+_summaries_of_alike = ParseCache(_summarize_whole, 1 << 20)
+_fields = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _kinds = ParseCache(msgspec.json.Decoder(_Kind).decode, 64 << 20)
