@@ -62,6 +62,9 @@ NAMED = (
     | lifecycle(0xC, state="starting", url="http://loading:1")
     | lifecycle(0xD, state="gone", last_words={"url": "http://crashed:1"})
     | mark(int(worker_id(None, ENDPOINT, "http://away:1"), 16), cordoned=True)
+    | worker(0x21, "prod.a+b.generate")
+    | worker(0x22, " prod.llama.generate")
+    | worker(0x22)
     | {b"v1/mdc/prod/bad": b"{", key("marks", 3): b"{"}
 )
 TEXTS = f"""
@@ -84,7 +87,7 @@ async def test_a_text_names_the_same_workers_as_in_a_whole_list(etcd):
 
     await write(etcd, NAMED)
     whole, seen = joined(NAMED), []
-    for text in [*TEXTS.split(), f" {name(1)} "]:
+    for text in [*TEXTS.split(), f" {name(1)} ", "prod.a+b.generate/21", f" {name(0x22)}"]:
         part = await read_excerpt(etcd, "", partial(Excerpt.add_named, text=text))
         seen.append(await outcome(found_in(part, text)))
         assert seen[-1] == await outcome(found_in(whole, text)), text

@@ -1,5 +1,6 @@
 """Reading no more of the fleet than a command needs."""
 
+import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 
@@ -14,7 +15,7 @@ from rollbook.discovery.format.records import read_lifecycle
 from rollbook.discovery.registrar.worker_keys import keyspace
 
 from ..fleet.entries import Entry, address_of, group_name_of, names_of, namespace_of
-from ..fleet.lookup import WorkerPattern, scope_of
+from ..fleet.lookup import WorkerPattern
 from ..fleet.snapshot import Snapshot
 from ..join.join import Join
 from ..sources.listing import PER_TURN, list_once
@@ -23,6 +24,8 @@ from .search import Search
 # Reading a worker by its name costs several times its share of a list.
 _MOST_BY_NAME = 1000
 _NEIGHBOURS = 32, 256, 2048
+# Other writers' keys may spell an endpoint that no scope can.
+_NAME = re.compile(r"[^/\ud800-\udfff]+(\.[^/.\ud800-\udfff]+){2}/[0-9a-f]+")
 
 Consumer = Callable[[Sequence[pb.KeyValue]], None]
 
@@ -62,10 +65,9 @@ class Excerpt:
 
     async def add_named(self, text: str) -> None:
         """All that `find_all` could take the text for. etcd has no index of ids or URLs, so those are searched for."""
-        if scope_of(text.strip()):
-            await self.add_workers([text.strip()])
-            if self.snapshot.get(text):
-                return
+        await self.add_workers([each for each in {text, text.strip()} if _NAME.fullmatch(each)])
+        if self.snapshot.get(text):
+            return
         meant, search = WorkerPattern(text), Search(text)
         if not search.is_possible:
             await self.list_whole(self._scope)
