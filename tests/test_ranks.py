@@ -5,7 +5,7 @@ import signal
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, contextmanager
 from functools import partial
 
 import pytest
@@ -15,7 +15,7 @@ from rollbook.discovery._support.tasks import background, gather, task_group
 from rollbook.watchers import sync
 from rollbook.watchers.ranks import MAX_PAYLOAD_BYTES, RankLost, RankTimeout, join_ranks, rendezvous
 from rollbook.watchers.ranks import sync as blocking
-from rollbook.watchers.ranks.identity import Identity
+from rollbook.watchers.ranks.identity import SERVER_NAME, Identity, client_context
 from rollbook.watchers.ranks.stream import frame
 from rollbook.watchers.ranks.transport import call
 from tests.rig.processes import Process, children, finish, is_alive
@@ -156,6 +156,35 @@ async def test_only_members_can_connect_and_etcd_holds_no_secret(etcd):
         assert not await call(impostor, follower._identity, 1, "tasks")
         assert follower._identity.token.encode() not in records and b"PRIVATE" not in records
         await gather([leader.barrier, follower.barrier])
+
+
+@pytest.mark.parametrize("hello", [b"GET / HTTP/1.0", b'{"a":' + b"[" * 1000], ids=["text", "nested"])
+async def test_a_hello_that_is_malformed_is_hung_up_on(etcd, hello):
+    async with assembled(etcd, 2) as (leader, follower):
+        contact = leader._rendezvous.contacts[0]
+        reader, writer = await asyncio.open_connection(
+            *contact["address"].split(":"), ssl=client_context(contact), server_hostname=SERVER_NAME
+        )
+        with closing(writer):
+            writer.write(hello)
+            assert await reader.read() == b""
+        await gather([leader.barrier, follower.barrier])
+
+
+def test_an_alarm_that_strikes_a_write_is_not_taken_for_a_broken_socket(cluster):
+    def alarm(_):
+        del sock.send
+        raise TimeoutError("as from a signal's handler")
+
+    with blocking_pair(cluster) as (leader, follower, _):
+        sender, reader = leader.channel("tasks"), follower.channel("tasks")
+        sender.send(b"first")
+        reader.receive()
+        (sock := sender._exchange._others[0].stream._socket).send = alarm
+        with pytest.raises(TimeoutError, match="handler"):
+            sender.send(b"second")
+        with pytest.raises(RankLost):
+            reader.receive()
 
 
 async def test_a_leader_that_leaves_delivers_first_and_is_then_named(etcd):

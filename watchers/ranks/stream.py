@@ -71,11 +71,11 @@ class Stream:
                     outbox.popleft()
         except ssl.SSLWantWriteError:
             pass
-        except OSError:  # Reading finds the break too, and first gets all that came before it.
-            outbox.clear()
-        except BaseException:
-            self.end(_INTERRUPTED)
-            raise
+        except BaseException as error:
+            if not (isinstance(error, OSError) and error.errno):  # An alarm's handler may raise a `TimeoutError`.
+                self.end(_INTERRUPTED)
+                raise
+            outbox.clear()  # Reading finds the break too, and first gets all that came before it.
         if bool(outbox) != self._wants_room:
             self._wants_room = bool(outbox)
             self._poller.watch(sock, self._read, self._flush if outbox else None)

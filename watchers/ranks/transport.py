@@ -23,7 +23,9 @@ _MAX_HELLO_BYTES = 1024
 _HELLO_TIMEOUT = 120.0
 
 
-class _Hello(msgspec.Struct):
+class _Hello(msgspec.Struct, forbid_unknown_fields=True):
+    """Anyone can send one. Skipping an unknown field would follow its nesting into a `RecursionError`."""
+
     rank: int
     token: str
     channel: str | None
