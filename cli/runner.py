@@ -39,12 +39,14 @@ def stop_gracefully(stops: Latest[int]) -> None:
 
 
 def command(
-    *, log: int = logging.ERROR, endless: bool | str = False
+    *, log: int = logging.ERROR, endless: bool | str = False, uvloop: bool = False
 ) -> Callable[[Callable[P, Awaitable[int | None]]], Callable[P, None]]:
     """For an `endless` command, a signal is the normal way to end. A string names the flag that makes it so.
 
     A command ends when its output can't be written, unless it is endless and keeps a log or an `output` file.
+    `uvloop` is for one whose event loop is busy enough to repay the import.
     """
+    options = {"use_uvloop": uvloop and sys.platform != "win32"}
 
     def decorate(body: Callable[P, Awaitable[int | None]]) -> Callable[P, None]:
         @wraps(body)
@@ -57,7 +59,8 @@ def command(
             with exporting():
                 try:
                     _check_texts(kwargs)
-                    status = anyio.run(_until_ended, partial(body, *args, **kwargs), is_endless, needs_reader)
+                    work = partial(body, *args, **kwargs)
+                    status = anyio.run(_until_ended, work, is_endless, needs_reader, backend_options=options)
                 except* RollbookError as errors:
                     writer.flush()
                     status = _report(errors)

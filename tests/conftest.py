@@ -34,8 +34,9 @@ def forgive_late_grpc_completions(monkeypatch):
 
 
 @pytest.fixture
-def anyio_backend():
-    return "asyncio"
+def anyio_backend(request):
+    """Files that run a server use its event loop. So the library meets both loops, as it does in gateways."""
+    return "asyncio", {"use_uvloop": hasattr(request.module, "served")}
 
 
 @pytest.fixture

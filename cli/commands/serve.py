@@ -1,5 +1,6 @@
 """`serve`."""
 
+import gc
 import logging
 from pathlib import Path
 from typing import Annotated
@@ -19,8 +20,11 @@ from ..runner import command
 
 File = Path | None
 
+# Each write in flight is several objects. By default the collector would take them for old, and go through all it has.
+_YOUNG_OBJECTS = 10_000
 
-@command(log=logging.INFO, endless=True)
+
+@command(log=logging.INFO, endless=True, uvloop=True)
 async def serve(
     grpc: Annotated[str, Option(metavar="HOST:PORT", help="For gRPC clients and Envoy.")] = f"127.0.0.1:{DEFAULT_PORT}",
     http: Annotated[str | None, Option(metavar="HOST:PORT", help="Also serve the page, feeds and /metrics.")] = None,
@@ -36,6 +40,8 @@ async def serve(
     ROLLBOOK_CONTROL_TOKEN is set. Each token can also come from a file, named by the same variable with _FILE.
     """
     raise_file_limit()
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     access = server.Access(
         read_token=secret_from_env("ROLLBOOK_TOKEN"),
         control_token=secret_from_env("ROLLBOOK_CONTROL_TOKEN"),

@@ -34,7 +34,8 @@ class Server(NamedTuple):
         self, credentials: grpc.ChannelCredentials | None, *options: tuple[str, int | str]
     ) -> grpc.aio.Channel:
         """A channel to this address alone. TLS checks the certificate against the name."""
-        return open_channel(self.address, credentials, ("grpc.default_authority", self.name), *options)
+        target = f"{'ipv6' if self.is_ipv6 else 'ipv4'}:{self.address}"
+        return open_channel(target, credentials, ("grpc.default_authority", self.name), *options)
 
 
 async def resolve(name: str, timeout: float) -> list[Server]:

@@ -40,10 +40,10 @@ _CHANNEL_OPTIONS = (
 
 
 def open_channel(
-    address: str, credentials: grpc.ChannelCredentials | None, *options: tuple[str, int | str]
+    target: str, credentials: grpc.ChannelCredentials | None, *options: tuple[str, int | str]
 ) -> grpc.aio.Channel:
+    """`target` must name its scheme, or a host called `unix` would be read as one."""
     fork_guard.check()
-    target = f"dns:///{address}"  # Or a host named `unix` would be read as a scheme.
     if credentials is None:
         return fork_guard.track(grpc.aio.insecure_channel(target, _CHANNEL_OPTIONS + options))
     return fork_guard.track(grpc.aio.secure_channel(target, credentials, _CHANNEL_OPTIONS + options))

@@ -72,7 +72,7 @@ class GrpcProbe(TcpProbe):
 
     async def _ask(self) -> Facts:
         await super()._ask()
-        async with open_channel(host_and_port(self._host, self._port), self._credentials) as channel:
+        async with open_channel(f"dns:///{host_and_port(self._host, self._port)}", self._credentials) as channel:
             check: Any = channel.unary_unary("/grpc.health.v1.Health/Check")
             try:
                 reply = health_pb2.HealthCheckResponse.FromString(

@@ -15,8 +15,8 @@ from rollbook.discovery.registrar.marks import tend_mark
 from rollbook.discovery.registrar.worker_keys import keyspace
 
 from ..fleet.entries import Exclusion, Verdict, has_departed, unapplied_taints
-from ..fleet.snapshot import Snapshot
-from ..sources.publisher import Publisher
+from ..fleet.snapshot import Changes, Snapshot
+from ..sources.narrowed import Dispatcher
 from .target import ActionResult, for_each
 
 _LONGEST_PAUSE = 60.0
@@ -42,11 +42,10 @@ class Upkeep:
     One that stays due is tried again, ever more slowly.
     """
 
-    def __init__(self, etcd: Etcd, view: Publisher) -> None:
+    def __init__(self, etcd: Etcd, changes: Dispatcher) -> None:
         self.may_write = Latest(False)
         """Whether etcd lets this process keep marks up."""
-        self._etcd, self._view = etcd, view
-        self._seen = view.current
+        self._etcd, self._changes = etcd, changes
         self._due: dict[str, tuple[float, float]] = {}  # When, and the pause before a further try.
         self._news = Latest(None)
 
@@ -57,10 +56,10 @@ class Upkeep:
                 self.may_write.set(True)
             except RollbookError as error:
                 await anyio.sleep(_LONGEST_PAUSE if isinstance(error, AccessDenied) else self._etcd.timing.heartbeat)
-        self._seen, news = self._view.current, self._news.reader()
-        for verdict in self._seen.verdicts():
+        news = self._news.reader()
+        for verdict in self._changes.seen.verdicts():
             self._plan(verdict.name, verdict)
-        with self._view.listening(self._follow):
+        with self._changes.listening(self._follow):
             while True:
                 now = time.time()
                 await for_each([name for name, (due, _) in self._due.items() if due <= now], self._tend)
@@ -70,9 +69,8 @@ class Upkeep:
     async def _try_writing(self, link: Link) -> None:
         await link.check_writable(keyspace(self._etcd).span("marks", ())[0])
 
-    def _follow(self, snapshot: Snapshot) -> None:
-        older, self._seen = self._seen, snapshot
-        for name in snapshot.changes_since(older).verdict_names():
+    def _follow(self, snapshot: Snapshot, changes: Changes) -> None:
+        for name in changes.verdict_names():
             self._plan(name, snapshot.get(name))
 
     def _plan(self, name: str, verdict: Verdict | None) -> None:

@@ -11,8 +11,8 @@ from rollbook.discovery._support.latest import Latest
 from ..sources.publisher import Publisher
 from .encoder import Encoder
 
-# In seconds. Writing to one subscriber takes about a fifth of its rest. The longest keeps a change's lag under 50 ms.
-_REST_FOR_EACH, _SHORTEST_REST, _LONGEST_REST = 0.0004, 0.0025, 0.035
+# In seconds. Writing to one subscriber takes about a seventh of its rest. The longest keeps a change's lag under 50 ms.
+_REST_FOR_EACH, _SHORTEST_REST, _LONGEST_REST = 0.0004, 0.0025, 0.04
 _DELTA_BYTES_PER_SECOND = 4 << 20
 
 

@@ -59,7 +59,7 @@ class Hub:
                 self._feed_of(mirror.view),
                 self.services.share(Dispatcher, mirror.view) as dispatcher,
             ):
-                upkeep = Upkeep(self._etcd, mirror.view)
+                upkeep = Upkeep(self._etcd, dispatcher)
                 async with self.clients.announced(self._etcd, mirror.roll_call, upkeep.may_write):
                     if await self.clients.flush():
                         await mirror.prove_current(0)
