@@ -77,6 +77,7 @@ async def scan(
             if page.more:  # etcd prepares the next page while this one is consumed.
                 wanted = max(_PAGE_BYTES, min(totals[span.end] * key_bytes // _MOST_PAGES, _LARGEST_PAGE_BYTES))
                 tasks.start_soon(fetch, Span(kvs[-1].key + b"\0", span.end), max(1, wanted // key_bytes))
+                await checkpoint()  # gRPC sends the request from a task of its own, a turn later.
             else:
                 unfinished -= 1
             step = max(1, min(_SLICE_KEYS, _SLICE_BYTES // key_bytes))
