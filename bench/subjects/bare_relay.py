@@ -1,9 +1,10 @@
-"""The relay's floor: bare grpc.aio writes of the same bytes to every subscriber."""
+"""The relay's floor: bare grpc.aio writes of the same bytes to every subscriber, on the event loop that `serve` has."""
 
 import asyncio
 import sys
 
 import grpc
+import uvloop
 from protocol import report, requests
 
 
@@ -26,4 +27,4 @@ async def main(payload):
         pulse.clear()
 
 
-asyncio.run(main(bytes(int(sys.argv[1]))))
+uvloop.run(main(bytes(int(sys.argv[1]))))

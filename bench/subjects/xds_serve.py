@@ -3,6 +3,7 @@
 import asyncio
 import sys
 
+import uvloop
 from protocol import report
 
 from rollbook.discovery.etcd import Settings
@@ -30,4 +31,4 @@ async def main():
         await asyncio.Event().wait()
 
 
-asyncio.run(main())
+uvloop.run(main())
