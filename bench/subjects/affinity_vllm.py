@@ -5,7 +5,6 @@ import json
 import random
 import re
 import statistics
-import sys
 import time
 from contextlib import ExitStack
 
@@ -58,7 +57,6 @@ async def measure(session, engines, workers, seed, choice):
             async with workers.acquire(**choice(body)) as ticket:
                 waits.append(await first_token(session, ticket.client, body))
 
-    print("measuring", time.strftime("%X"), file=sys.stderr)
     before = await counters(session, engines)
     await asyncio.gather(*(client() for _ in range(CLIENTS)))
     hits, queries = (now - then for now, then in zip(await counters(session, engines), before, strict=True))
