@@ -256,6 +256,8 @@ async def test_unsafe_or_taken_addresses_are_refused(cluster):
             Access(**tokens)
     async with served(cluster.endpoints) as serving:
         assert "can't listen" in (await run("serve", "--grpc", serving.grpc, etcd=cluster.endpoints, status=2)).err
+        taken = await run("serve", "--grpc", "127.0.0.1:0", "--http", serving.http, etcd=cluster.endpoints, status=2)
+        assert taken.err == f"rollbook: can't listen on {serving.http}: Address already in use\n"
 
 
 async def test_another_origin_can_neither_read_nor_change(cluster):

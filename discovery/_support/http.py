@@ -1,15 +1,15 @@
 """HTTP plumbing. aiohttp is imported only where it is used, so that a watch client doesn't pay for it."""
 
-import asyncio
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from ssl import SSLContext
 from typing import TYPE_CHECKING
 
 import anyio
 
 from ..errors import InvalidInput
+from .accepting import accepting
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse, web
@@ -34,38 +34,22 @@ def check_body_size(body: bytearray) -> None:
 async def serving_http(
     app: "web.Application", address: str, tls: SSLContext | None = None, max_connections: int = sys.maxsize
 ) -> AsyncIterator[str]:
-    """Gives the address, with the port that was chosen if it was 0. A connection too many is closed at once."""
+    """Gives the address, with the port that was chosen if it was 0."""
     from aiohttp import web
-
-    def protocol() -> asyncio.BaseProtocol:
-        return handlers() if len(handlers.connections) < max_connections else _HangUp()
 
     async def keep_few_idle(_: web.Request, response: web.StreamResponse) -> None:
         if len(handlers.connections) > max_connections // 8:
             response.force_close()
             response.headers["Connection"] = "close"
 
-    host, _, port = address.rpartition(":")
     app.on_response_prepare.append(keep_few_idle)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()
     assert runner.server
     handlers = runner.server
     try:
-        try:
-            # A whole backlog is accepted before any of it is counted.
-            listener = await asyncio.get_running_loop().create_server(
-                protocol, host.strip("[]"), int(port), ssl=tls, backlog=min(128, max_connections // 8)
-            )
-        except OSError as error:
-            raise InvalidInput(f"can't listen on {address}: {error.strerror}") from None
-        with closing(listener):
-            yield f"{host}:{listener.sockets[0].getsockname()[1]}"
+        async with accepting(address, handlers, tls, lambda: max_connections - len(handlers.connections)) as bound:
+            yield bound
     finally:
         with anyio.CancelScope(shield=True):
             await runner.cleanup()
-
-
-class _HangUp(asyncio.Protocol):
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        transport.close()

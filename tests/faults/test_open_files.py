@@ -1,6 +1,8 @@
 """`serve` under the usual limit of 1,024 open files."""
 
 import asyncio
+import socket
+import ssl
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
 
@@ -9,9 +11,11 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from rollbook.discovery._support.addresses import socket_address
 from rollbook.discovery._support.open_files import raise_file_limit
 from rollbook.watchers.wire import SERVICE
 from rollbook.watchers.wire import discovery_pb2 as pb
+from tests.rig.certificates import Authority
 from tests.rig.processes import Process, run
 from tests.rig.programs import BIN
 from tests.rig.records import worker, write
@@ -74,3 +78,25 @@ async def test_more_subscribers_than_the_limit(cluster, etcd, limit):
 
             await eventually(answers_a_grpc_probe)
         assert "Traceback" not in server.err and "Too many open files" not in server.err
+
+
+@pytest.mark.parametrize("start", [None, b"", b"\x16\x03\x01"], ids=["http", "https", "half a handshake"])
+async def test_silent_connections_keep_out_neither_probes_nor_grpc(cluster, tmp_path, start):
+    authority = Authority(tmp_path)
+    cert, key = authority.issue("server")
+    tls, env = ("--tls-cert", cert, "--tls-key", key), {"ROLLBOOK_TLS_CA_FILE": str(authority.cert)}
+    if start is None:
+        tls, env = (), {}
+    line = 'ulimit -n 300 && exec "$0" serve --grpc 127.0.0.1:0 --http 127.0.0.1:0 "$@"'
+    with Process("bash", "-c", line, BIN / "rollbook", *tls, env={"ETCD_ENDPOINTS": cluster.endpoints}) as server:
+        address, site = (await server.says("gRPC on")).partition(",")[0], await server.says("HTTP on")
+        await run("wait", "--min", "0", "--relay", address, env=env)
+        async with AsyncExitStack() as stack:
+            for _ in range(400):
+                stack.enter_context(socket.create_connection(socket_address(site), 5)).send(start or b"")
+                await asyncio.sleep(0.002)
+            session = await stack.enter_async_context(aiohttp.ClientSession())
+            answer = await session.get(f"{site}readyz", ssl=ssl.create_default_context(cafile=authority.cert))
+            assert await answer.text() == "live\n"
+            await run("ls", "--relay", address, env=env)
+        assert not server.err
