@@ -346,3 +346,13 @@ async def test_a_change_and_its_roll_call_go_out_as_one_and_a_later_roll_call_at
             for _ in range(5):
                 await checkpoint()
             assert feed.pulse._version == call
+
+
+async def test_a_client_and_a_server_that_disagree_on_tls(cluster, tmp_path):
+    cert, key = Authority(tmp_path).issue("server")
+    soon = {"ETCD_STARTUP_CONNECT_TIMEOUT_SECONDS": "0.3"}
+    async with served(cluster.endpoints, access=Access(tls_cert=cert, tls_key=key)) as serving:
+        refused = await run("ls", "--relay", serving.grpc, env=soon, status=3)
+        assert "if it uses TLS, check ROLLBOOK_TLS_CA" in refused.err
+    async with served(cluster.endpoints) as serving:
+        assert "does not speak TLS" in (await run("ls", "--relay", f"https://{serving.grpc}", env=soon, status=3)).err

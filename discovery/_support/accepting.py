@@ -6,32 +6,55 @@ import os
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
-from functools import partial
 from ssl import SSLContext
 
 import anyio
-from anyio import to_thread
+from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
 from ..errors import InvalidInput
+from .addresses import look_up
 from .tasks import background
 
-# In seconds. The first is for a client's first bytes and its handshake.
+# In seconds. The first is for a client's handshake and its first request.
 _LONGEST_ARRIVAL, _PAUSE_AFTER_ERROR = 60, 0.1
 
 
-@asynccontextmanager
-async def accepting(
-    address: str, protocol: Callable[[], asyncio.Protocol], tls: SSLContext | None, room: Callable[[], int]
-) -> AsyncIterator[str]:
-    """Gives the address, with the port that was chosen if it was 0.
+class Acceptor:
+    """Gives each connection to a new protocol, and keeps those that ask for nothing from locking others out.
 
     `room` says how many more connections the protocols may have. A connection too many takes the place of the oldest
-    that is still silent or in its handshake. If there is none, it is closed at once.
+    that has not been `kept`. If there is none, it is closed at once.
     """
-    loop, arriving = asyncio.get_running_loop(), dict[socket.socket, asyncio.TimerHandle]()
 
-    async def accept(listener: socket.socket) -> None:
+    def __init__(
+        self, protocol: Callable[[], asyncio.Protocol], tls: SSLContext | None, room: Callable[[], int]
+    ) -> None:
+        self._protocol, self._tls, self._room = protocol, tls, room
+        self._arriving: dict[asyncio.Protocol, tuple[socket.socket, asyncio.TimerHandle]] = {}
+
+    @asynccontextmanager
+    async def listening(self, address: str) -> AsyncIterator[str]:
+        """Gives the address, with the port that was chosen if it was 0."""
+        host, _, port = address.rpartition(":")
+        with ExitStack() as stack:
+            try:
+                listeners = await _bind(stack, host.strip("[]"), int(port))
+            except OSError as error:
+                cause = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
+                raise InvalidInput(f"can't listen on {address}: {cause}") from None
+            async with background() as tasks:
+                for listener in listeners:
+                    tasks.start_soon(self._accept, listener, tasks)
+                yield f"{host}:{listeners[0].getsockname()[1]}"
+
+    def keep(self, protocol: asyncio.Protocol) -> None:
+        """Its client has asked for something."""
+        if arrival := self._arriving.pop(protocol, None):
+            arrival[1].cancel()
+
+    async def _accept(self, listener: socket.socket, tasks: TaskGroup) -> None:
+        loop = asyncio.get_running_loop()
         while True:
             await checkpoint()
             await anyio.wait_readable(listener)
@@ -40,54 +63,30 @@ async def accepting(
             except OSError:
                 await anyio.sleep(_PAUSE_AFTER_ERROR)
                 continue
-            arriving[connection] = loop.call_later(_LONGEST_ARRIVAL, hang_up, connection)
-            tasks.start_soon(hand_over, connection)
-            if len(arriving) > room():
-                hang_up(next(iter(arriving)))
+            protocol = self._protocol()
+            self._arriving[protocol] = connection, loop.call_later(_LONGEST_ARRIVAL, self._hang_up, protocol)
+            tasks.start_soon(self._hand_over, connection, protocol)
+            if len(self._arriving) > self._room():
+                self._hang_up(next(iter(self._arriving)))
 
-    async def hand_over(connection: socket.socket) -> None:
-        try:
-            await anyio.wait_readable(connection)
-        except BaseException:
-            connection.close()
-            raise
-        else:
-            with suppress(OSError):
-                await loop.connect_accepted_socket(protocol, connection, ssl=tls)
-        finally:
-            forget(connection)
+    async def _hand_over(self, connection: socket.socket, protocol: asyncio.Protocol) -> None:
+        with suppress(OSError):
+            await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, connection, ssl=self._tls)
 
-    def hang_up(connection: socket.socket) -> None:
-        """Cancelled in mid-hand-over, uvloop would close the connection and never tell its protocol."""
-        forget(connection)
+    def _hang_up(self, protocol: asyncio.Protocol) -> None:
+        """Not by cancelling the hand-over: uvloop would close the connection, and never tell its protocol."""
+        connection, timer = self._arriving.pop(protocol)
+        timer.cancel()
         with suppress(OSError):
             connection.shutdown(socket.SHUT_RDWR)
 
-    def forget(connection: socket.socket) -> None:
-        if timer := arriving.pop(connection, None):
-            timer.cancel()
 
-    host, _, port = address.rpartition(":")
-    with ExitStack() as stack:
-        try:
-            listeners = await _listen(stack, host.strip("[]"), int(port))
-        except OSError as error:
-            cause = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
-            raise InvalidInput(f"can't listen on {address}: {cause}") from None
-        async with background() as tasks:
-            for listener in listeners:
-                tasks.start_soon(accept, listener)
-            yield f"{host}:{listeners[0].getsockname()[1]}"
-
-
-async def _listen(stack: ExitStack, host: str, port: int) -> list[socket.socket]:
+async def _bind(stack: ExitStack, host: str, port: int) -> list[socket.socket]:
     """On each of the name's addresses that this host has, all with one port."""
-    # uvloop's own look-up drops the zone of a link-local address.
-    look_up = partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
-    found = list(dict.fromkeys(await to_thread.run_sync(look_up, abandon_on_cancel=True)))
+    found = await look_up(host, port)
     listeners: list[socket.socket] = []
     for each in found:
-        family, _, _, _, (ip, _, *zone) = each
+        family, (ip, _, *zone) = each
         try:
             listener = stack.enter_context(socket.create_server((ip, port, *zone), family=family))
         except OSError as error:

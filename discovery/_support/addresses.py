@@ -4,9 +4,12 @@ import ipaddress
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
+from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
+from anyio import to_thread
 
 from ..errors import InvalidInput
 
@@ -57,11 +60,21 @@ def is_local(host: str) -> bool:
     return host.rstrip(".").rpartition(".")[2] == "localhost"
 
 
+async def look_up(
+    host: str, port: int, kind: socket.SocketKind = socket.SOCK_STREAM
+) -> list[tuple[socket.AddressFamily, tuple[Any, ...]]]:
+    """Each socket address of a host, with its family. uvloop's own look-up drops the zone of a link-local one."""
+    ask = partial(socket.getaddrinfo, host, port, type=kind)
+    # A limiter of its own, so that the program's busy threads can't hold up a reconnect.
+    found = await to_thread.run_sync(ask, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
+    return list(dict.fromkeys((family, address) for family, *_, address in found))
+
+
 async def _routes(host: str, port: int) -> list[tuple[str, str]]:
     """Each of the host's IP addresses, with the one of ours that reaches it."""
     routes = []
     with suppress(OSError):
-        for family, _, _, _, target in await anyio.getaddrinfo(host, port, type=socket.SOCK_DGRAM):
+        for family, target in await look_up(host, port, socket.SOCK_DGRAM):
             with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as route:
                 route.connect(target)  # Sends nothing; it only has the kernel pick a route.
                 routes.append((str(target[0]), str(route.getsockname()[0])))

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import anyio
 
 from ..errors import InvalidInput
-from .accepting import accepting
+from .accepting import Acceptor
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse, web
+    from aiohttp.typedefs import Handler
 
 MAX_BODY_BYTES = 32 << 20
 
@@ -42,13 +43,20 @@ async def serving_http(
             response.force_close()
             response.headers["Connection"] = "close"
 
+    @web.middleware
+    async def keep(request: web.Request, handler: "Handler") -> web.StreamResponse:
+        acceptor.keep(request.protocol)
+        return await handler(request)
+
+    app.middlewares.insert(0, keep)
     app.on_response_prepare.append(keep_few_idle)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()
     assert runner.server
     handlers = runner.server
+    acceptor = Acceptor(handlers, tls, lambda: max_connections - len(handlers.connections))
     try:
-        async with accepting(address, handlers, tls, lambda: max_connections - len(handlers.connections)) as bound:
+        async with acceptor.listening(address) as bound:
             yield bound
     finally:
         with anyio.CancelScope(shield=True):

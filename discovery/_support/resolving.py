@@ -1,17 +1,14 @@
 """A name's addresses, one by one. Given the name, gRPC would return to the first that connects, however unfit."""
 
 import ipaddress
-import socket
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 import anyio
 import grpc
-from anyio import to_thread
 
 from ..errors import Unreachable
-from .addresses import host_and_port
+from .addresses import host_and_port, look_up
 from .rpc import open_channel
 
 
@@ -44,9 +41,6 @@ async def resolve(name: str, timeout: float) -> list[Server]:
     with suppress(ValueError):
         ipaddress.ip_address(host.strip("[]"))
         return [Server(name, name)]
-    look_up = partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
     with anyio.move_on_after(timeout), suppress(OSError, UnicodeError):
-        # A limiter of its own, so that the host's busy threads can't hold up a reconnect.
-        found = await to_thread.run_sync(look_up, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
-        return list(dict.fromkeys(Server(name, host_and_port(str(each[4][0]), int(port))) for each in found))
+        return [Server(name, host_and_port(*address[:2])) for _, address in await look_up(host, int(port))]
     raise Unreachable(f"{name} has a host name that doesn't resolve")

@@ -15,6 +15,9 @@ from .forks import fork_guard
 
 T = TypeVar("T")
 
+CLOSED_AT_ONCE = "failed to connect to all addresses.*(closed|reset|end of tcp|broken pipe)"
+"""How gRPC tells of a server that hangs up before it has said anything, as one with TLS does on plain text."""
+
 OWN_VARIABLES: set[str] = set()
 """Those that we set for gRPC's sake, and that a launched engine should not inherit."""
 

@@ -4,6 +4,7 @@ import re
 
 import grpc
 
+from .._support.rpc import CLOSED_AT_ONCE
 from ..errors import AccessDenied, Compacted, EtcdError, LeaseNotFound, NoSpace, TooLarge, Unreachable
 
 
@@ -58,7 +59,7 @@ _MEANINGS: tuple[tuple[str, type[EtcdError], str], ...] = (
     ("not supported for learner", Unreachable, "is a learner, which serves no clients"),
     ("no leader", Unreachable, "has no leader; its cluster lacks a quorum"),
     (
-        "failed to connect to all addresses.*(closed|reset|end of tcp|broken pipe)",
+        CLOSED_AT_ONCE,
         Unreachable,
         "closed the connection at once; if it uses TLS, check the ETCD_AUTH_CA and client certificate",
     ),

@@ -80,12 +80,14 @@ async def test_more_subscribers_than_the_limit(cluster, etcd, limit):
         assert "Traceback" not in server.err and "Too many open files" not in server.err
 
 
-@pytest.mark.parametrize("start", [None, b"", b"\x16\x03\x01"], ids=["http", "https", "half a handshake"])
-async def test_silent_connections_keep_out_neither_probes_nor_grpc(cluster, tmp_path, start):
+@pytest.mark.parametrize(
+    ("is_secure", "start"), [(False, b""), (False, b"GET /rea"), (True, b""), (True, b"\x16\x03\x01")]
+)
+async def test_silent_connections_keep_out_neither_probes_nor_grpc(cluster, tmp_path, is_secure, start):
     authority = Authority(tmp_path)
     cert, key = authority.issue("server")
     tls, env = ("--tls-cert", cert, "--tls-key", key), {"ROLLBOOK_TLS_CA_FILE": str(authority.cert)}
-    if start is None:
+    if not is_secure:
         tls, env = (), {}
     line = 'ulimit -n 300 && exec "$0" serve --grpc 127.0.0.1:0 --http 127.0.0.1:0 "$@"'
     with Process("bash", "-c", line, BIN / "rollbook", *tls, env={"ETCD_ENDPOINTS": cluster.endpoints}) as server:
@@ -93,7 +95,7 @@ async def test_silent_connections_keep_out_neither_probes_nor_grpc(cluster, tmp_
         await run("wait", "--min", "0", "--relay", address, env=env)
         async with AsyncExitStack() as stack:
             for _ in range(400):
-                stack.enter_context(socket.create_connection(socket_address(site), 5)).send(start or b"")
+                stack.enter_context(socket.create_connection(socket_address(site), 5)).send(start)
                 await asyncio.sleep(0.002)
             session = await stack.enter_async_context(aiohttp.ClientSession())
             answer = await session.get(f"{site}readyz", ssl=ssl.create_default_context(cafile=authority.cert))

@@ -10,7 +10,7 @@ from weakref import WeakSet
 
 import anyio
 
-from rollbook.discovery._support.addresses import check_host, host_and_port
+from rollbook.discovery._support.addresses import check_host, host_and_port, look_up
 from rollbook.discovery.errors import InvalidInput
 
 S = TypeVar("S", bound=socket.socket)
@@ -40,7 +40,7 @@ os.register_at_fork(after_in_child=_close_in_child)
 async def bind(host: str, port: int) -> socket.socket:
     check_host(host)
     try:
-        family, _, _, _, address = (await anyio.getaddrinfo(host, port, type=socket.SOCK_STREAM))[0]
+        family, address = (await look_up(host, port))[0]
         listener = socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
     except (OSError, OverflowError):
         raise InvalidInput(f"can't listen on {host_and_port(host, port)}: it is in use, or not this host's") from None
@@ -51,7 +51,7 @@ async def bind(host: str, port: int) -> socket.socket:
 async def connect(host: str, port: int) -> socket.socket:
     """To the first of the host's addresses that answers."""
     failure = OSError(f"{host} has no address")
-    for family, _, _, _, address in await anyio.getaddrinfo(host, port, type=socket.SOCK_STREAM):
+    for family, address in await look_up(host, port):
         with socket.socket(family) as sock:
             sock.setblocking(False)
             try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
@@ -14,7 +15,7 @@ from google.protobuf.message import Message
 from rollbook.discovery._support.addresses import asks_for_tls, parse_address
 from rollbook.discovery._support.latest import Latest
 from rollbook.discovery._support.resolving import Server, resolve
-from rollbook.discovery._support.rpc import Home, guarded, let_cancellations_land
+from rollbook.discovery._support.rpc import CLOSED_AT_ONCE, Home, guarded, let_cancellations_land
 from rollbook.discovery._support.secrets import bearer, pem_from_env, secret_from_env
 from rollbook.discovery._support.services import Services, open_services
 from rollbook.discovery._support.timing import DEFAULT_TIMING, Timing
@@ -166,6 +167,11 @@ def _interpret(address: str, error: grpc.aio.AioRpcError) -> RollbookError:
         return Unreachable(f"{address} is a plain HTTP server; a relay is the --grpc address of `rollbook serve`")
     if "Connection refused" in details:
         return Unreachable(f"the relay at {address} refused the connection")
+    if "wrong_version_number" in details.lower():
+        return Unreachable(f"the relay at {address} does not speak TLS")
+    if re.search(CLOSED_AT_ONCE, details, re.IGNORECASE):
+        advice = "if it uses TLS, check ROLLBOOK_TLS_CA and the client certificate"
+        return Unreachable(f"the relay at {address} closed the connection at once; {advice}")
     return Unreachable(f"the relay at {address} failed: {details}")
 
 
