@@ -98,6 +98,19 @@ async def test_without_stats_and_with_a_sigterm_of_its_own(cluster):
         assert await request.result() == "whole"
 
 
+async def test_two_api_servers_on_one_port(cluster):
+    engine = Vllm("vllm-0.36.0", False, "--api-server-count", "2")
+    async with beside(cluster, engine) as (process, clients):
+        for _ in range(3):  # Either of them may get the request, and either the probes.
+            request = await clients.send(engine.request(engine.tokens))
+            assert [each.phase for each in await drain(clients.etcd, engine.url, force=True)] == ["idle"]
+            with anyio.fail_after(0.5):
+                assert await request.result() == "whole"
+            await uncordon(clients.etcd, engine.url)
+            await becomes(clients.fleet, "ready")
+        await notices_a_frozen_core(engine, process, clients)
+
+
 async def test_an_embedding_model(cluster):
     engine = Vllm("vllm-0.33.0", False, "--runner", "pooling", "--convert", "embed")
     async with beside(cluster, engine) as (_, clients):
