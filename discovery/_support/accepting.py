@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
+from functools import partial
 from ssl import SSLContext
 
 import anyio
@@ -18,6 +19,17 @@ from .tasks import background
 
 # In seconds. The first is for a client's handshake and its first request.
 _LONGEST_ARRIVAL, _PAUSE_AFTER_ERROR = 60, 0.1
+
+
+async def keep_accepting(listener: socket.socket, take: Callable[[socket.socket], object]) -> None:
+    while True:
+        try:
+            connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+        except OSError:  # Out of file descriptors, or the caller has gone.
+            await anyio.sleep(_PAUSE_AFTER_ERROR)
+        else:
+            take(connection)
+            await checkpoint()
 
 
 class Acceptor:
@@ -45,7 +57,7 @@ class Acceptor:
                 raise InvalidInput(f"can't listen on {address}: {cause}") from None
             async with background() as tasks:
                 for listener in listeners:
-                    tasks.start_soon(self._accept, listener, tasks)
+                    tasks.start_soon(keep_accepting, listener, partial(self._admit, tasks))
                 yield f"{host}:{listeners[0].getsockname()[1]}"
 
     def keep(self, protocol: asyncio.Protocol) -> None:
@@ -53,21 +65,13 @@ class Acceptor:
         if arrival := self._arriving.pop(protocol, None):
             arrival[1].cancel()
 
-    async def _accept(self, listener: socket.socket, tasks: TaskGroup) -> None:
-        loop = asyncio.get_running_loop()
-        while True:
-            await checkpoint()
-            await anyio.wait_readable(listener)
-            try:
-                connection, _ = listener.accept()
-            except OSError:
-                await anyio.sleep(_PAUSE_AFTER_ERROR)
-                continue
-            protocol = self._protocol()
-            self._arriving[protocol] = connection, loop.call_later(_LONGEST_ARRIVAL, self._hang_up, protocol)
-            tasks.start_soon(self._hand_over, connection, protocol)
-            if len(self._arriving) > self._room():
-                self._hang_up(next(iter(self._arriving)))
+    def _admit(self, tasks: TaskGroup, connection: socket.socket) -> None:
+        protocol = self._protocol()
+        timer = asyncio.get_running_loop().call_later(_LONGEST_ARRIVAL, self._hang_up, protocol)
+        self._arriving[protocol] = connection, timer
+        tasks.start_soon(self._hand_over, connection, protocol)
+        if len(self._arriving) > self._room():
+            self._hang_up(next(iter(self._arriving)))
 
     async def _hand_over(self, connection: socket.socket, protocol: asyncio.Protocol) -> None:
         with suppress(OSError):

@@ -1,6 +1,5 @@
 """Connecting a member to a leader: TLS, then a hello with the member's token, then the leader's welcome."""
 
-import asyncio
 import socket
 import ssl
 from collections.abc import Callable
@@ -9,8 +8,8 @@ from functools import partial
 
 import anyio
 import msgspec
-from anyio.lowlevel import checkpoint
 
+from rollbook.discovery._support.accepting import keep_accepting
 from rollbook.discovery._support.tasks import task_group
 
 from .identity import SERVER_NAME, Contact, Identity, client_context, vouches_for
@@ -48,12 +47,7 @@ async def answer_calls(
                 refused.pop_all()
 
     async with task_group() as tasks:
-        while True:
-            try:
-                tasks.start_soon(answer, (await asyncio.get_running_loop().sock_accept(listener))[0])
-            except OSError:  # Out of file descriptors, or the caller has gone.
-                await anyio.sleep(0.1)
-            await checkpoint()
+        await keep_accepting(listener, lambda plain: tasks.start_soon(answer, plain))
 
 
 async def call(
