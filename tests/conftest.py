@@ -1,7 +1,9 @@
 import asyncio
 import os
+from functools import partialmethod
 
 import pytest
+import uvloop
 from hypothesis import settings
 
 from rollbook.discovery import connect
@@ -24,13 +26,13 @@ for variable in list(os.environ):
 @pytest.fixture(autouse=True)
 def forgive_late_grpc_completions(monkeypatch):
     """On a busy machine, gRPC can confirm a call of one test's loop during the next test."""
-    report = asyncio.BaseEventLoop.call_exception_handler
 
-    def report_others(loop, context):
+    def report_others(loop, report, context):
         if "PollerCompletionQueue" not in context["message"] or str(context.get("exception")) != "Event loop is closed":
             report(loop, context)
 
-    monkeypatch.setattr(asyncio.BaseEventLoop, "call_exception_handler", report_others)
+    for kind in asyncio.BaseEventLoop, uvloop.Loop:
+        monkeypatch.setattr(kind, "call_exception_handler", partialmethod(report_others, kind.call_exception_handler))
 
 
 @pytest.fixture
