@@ -177,6 +177,7 @@ class Chaos:
             # The history must be read before it is destroyed, so clients are cut off first.
             self.on_each(self.wires, Wire.cut)
             await eventually(lambda: all(replica.view.current.status == "stale" for replica in RUNNING))
+            await self.check()
             while self.unchecked:  # A view that was stale only by its lag can still turn live.
                 await self.check()
             shown = (each for replica in RUNNING for each in replica.view.current.excluded.values())

@@ -4,7 +4,7 @@ import asyncio
 import socket
 import ssl
 from collections import Counter
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import aiohttp
 import grpc
@@ -26,13 +26,20 @@ pytestmark = pytest.mark.slow
 CLIENTS = 1100
 
 
+@asynccontextmanager
+async def serving_under(limit, cluster, *flags, env=None):
+    """`limit` is for `ulimit`, and `env` for a client."""
+    line = f'ulimit {limit} && exec "$0" serve --grpc 127.0.0.1:0 --http 127.0.0.1:0 "$@"'
+    with Process("bash", "-c", line, BIN / "rollbook", *flags, env={"ETCD_ENDPOINTS": cluster.endpoints}) as server:
+        address, site = (await server.says("gRPC on")).partition(",")[0], await server.says("HTTP on")
+        await run("wait", "--min", "0", "--relay", address, env=env)
+        yield server, address, site
+
+
 @pytest.mark.parametrize("limit", ["-Sn", "-n"], ids=["soft", "hard"])
 async def test_more_subscribers_than_the_limit(cluster, etcd, limit):
     raise_file_limit()
-    line = f'ulimit {limit} 1024 && exec "$0" serve --grpc 127.0.0.1:0 --http 127.0.0.1:0'
-    with Process("bash", "-c", line, BIN / "rollbook", env={"ETCD_ENDPOINTS": cluster.endpoints}) as server:
-        address, site = (await server.says("gRPC on")).partition(",")[0], await server.says("HTTP on")
-        await run("wait", "--min", "0", "--relay", address)
+    async with serving_under(f"{limit} 1024", cluster) as (server, address, site):
         async with AsyncExitStack() as stack:
 
             async def channel():
@@ -89,10 +96,7 @@ async def test_silent_connections_keep_out_neither_probes_nor_grpc(cluster, tmp_
     tls, env = ("--tls-cert", cert, "--tls-key", key), {"ROLLBOOK_TLS_CA_FILE": str(authority.cert)}
     if not is_secure:
         tls, env = (), {}
-    line = 'ulimit -n 300 && exec "$0" serve --grpc 127.0.0.1:0 --http 127.0.0.1:0 "$@"'
-    with Process("bash", "-c", line, BIN / "rollbook", *tls, env={"ETCD_ENDPOINTS": cluster.endpoints}) as server:
-        address, site = (await server.says("gRPC on")).partition(",")[0], await server.says("HTTP on")
-        await run("wait", "--min", "0", "--relay", address, env=env)
+    async with serving_under("-n 300", cluster, *tls, env=env) as (server, address, site):
         async with AsyncExitStack() as stack:
             for _ in range(400):
                 stack.enter_context(socket.create_connection(socket_address(site), 5)).send(start)

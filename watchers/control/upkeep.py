@@ -42,10 +42,10 @@ class Upkeep:
     One that stays due is tried again, ever more slowly.
     """
 
-    def __init__(self, etcd: Etcd, changes: Dispatcher) -> None:
+    def __init__(self, etcd: Etcd, dispatcher: Dispatcher) -> None:
         self.may_write = Latest(False)
         """Whether etcd lets this process keep marks up."""
-        self._etcd, self._changes = etcd, changes
+        self._etcd, self._dispatcher = etcd, dispatcher
         self._due: dict[str, tuple[float, float]] = {}  # When, and the pause before a further try.
         self._news = Latest(None)
 
@@ -57,9 +57,9 @@ class Upkeep:
             except RollbookError as error:
                 await anyio.sleep(_LONGEST_PAUSE if isinstance(error, AccessDenied) else self._etcd.timing.heartbeat)
         news = self._news.reader()
-        for verdict in self._changes.seen.verdicts():
+        for verdict in self._dispatcher.seen.verdicts():
             self._plan(verdict.name, verdict)
-        with self._changes.listening(self._follow):
+        with self._dispatcher.listening(self._follow):
             while True:
                 now = time.time()
                 await for_each([name for name, (due, _) in self._due.items() if due <= now], self._tend)
