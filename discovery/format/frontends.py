@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import msgspec
 from msgspec import Struct
 
+from .card_check import decode
 from .records import FORMAT, check_format
-from .stored_card import decode
 
 EVERY_WORKER = "*"
 MAX_NAME = 200

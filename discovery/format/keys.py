@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Literal
 
+from msgspec import Struct
+
+from .._support.cache import ParseCache
 from ..errors import InvalidInput
 
 # In this order they sort next to each other, so that one watch sees a transaction across them whole.
@@ -22,8 +24,8 @@ _RULE = (
 )
 _ENDPOINT_PATH = rf"([^/{_UNPRINTABLE}]+)/([^/.{_UNPRINTABLE}]+)/([^/.{_UNPRINTABLE}]+)"
 _FOLDER = re.compile(rf"v1/({'|'.join(KINDS)})/{_ENDPOINT_PATH}")
-_ID = re.compile("[0-9a-f]{1,16}")
-_ADAPTER_KEY = re.compile(rf"v1/mdc/{_ENDPOINT_PATH}/({_ID.pattern})/([^{_UNPRINTABLE}]+)")
+_HEX_DIGITS = b"0123456789abcdef"
+_ADAPTER_KEY = re.compile(rf"v1/mdc/{_ENDPOINT_PATH}/([0-9a-f]{{1,16}})/([^{_UNPRINTABLE}]+)")
 _MANIFEST_KEY = re.compile(rf"v1/manifests/([^/{_UNPRINTABLE}]+)/([^{_UNPRINTABLE}]+)")
 MAX_MODEL_NAME = 1024
 MANIFESTS = "v1/manifests/"
@@ -120,7 +122,7 @@ class Keyspace:
 
     def scopes(self, key: bytes) -> list[Scope]:
         """Every scope whose list would hold the key, if it is a worker's."""
-        return _scopes_of_folder(key[len(self.prefix) : key.rfind(b"/")])
+        return _folders[key.removeprefix(self.prefix).rpartition(b"/")[0]].scopes
 
     def manifests_namespace(self, key: bytes) -> str | None:
         """The namespace whose scopes all list this key, if it lies among the manifests."""
@@ -129,11 +131,12 @@ class Keyspace:
 
     def parse(self, key: bytes) -> tuple[str, str, str | None] | None:
         """The kind, worker's name and adapter suffix of a well-formed key."""
-        text = key.removeprefix(self.prefix).decode("utf-8", "surrogateescape")
-        folder, _, hex_id = text.rpartition("/")
-        if (known := _parse_folder(folder)) and _ID.fullmatch(hex_id):
-            return known[0], known[1] + hex_id, None
-        if match := _ADAPTER_KEY.fullmatch(text):
+        key = key.removeprefix(self.prefix)
+        path, _, last = key.rpartition(b"/")
+        folder = _folders[path]
+        if folder.kind and 0 < len(last) <= 16 and not last.strip(_HEX_DIGITS):
+            return folder.kind, folder.stem + last.decode(), None
+        if match := _ADAPTER_KEY.fullmatch(key.decode("utf-8", "surrogateescape")):
             namespace, component, endpoint, hex_id, suffix = match.groups()
             return "mdc", f"{namespace}.{component}.{endpoint}/{hex_id}", suffix
         return None
@@ -160,17 +163,24 @@ def scopes_of(name: str) -> list[Scope]:
     return _prefixes(tuple(parts[0].rsplit(".", 2) if len(parts) == 2 else parts[2:-1][:3]))
 
 
-@lru_cache(maxsize=1024)
-def _parse_folder(folder: str) -> tuple[str, str] | None:
-    """The kind of the keys in an endpoint's folder, and how their workers' names begin."""
-    match = _FOLDER.fullmatch(folder)
-    return (match[1], f"{match[2]}.{match[3]}.{match[4]}/") if match else None
+class _Folder(Struct, frozen=True, gc=False):
+    """What follows from a key without its last part."""
+
+    scopes: list[Scope]
+    kind: str = ""
+    """Of its records, if it is a well-formed endpoint's."""
+    stem: str = ""
+    """How the names of that endpoint's workers begin."""
 
 
-@lru_cache(maxsize=4096)
-def _scopes_of_folder(folder: bytes) -> list[Scope]:
-    parts = folder.decode(errors="surrogateescape").split("/")
-    return _prefixes(tuple(parts[2:5])) if len(parts) > 1 and parts[1] in KINDS else []
+def _read_folder(path: bytes) -> _Folder:
+    text = path.decode(errors="surrogateescape")
+    parts, match = text.split("/"), _FOLDER.fullmatch(text)
+    scopes = _prefixes(tuple(parts[2:5])) if len(parts) > 1 and parts[1] in KINDS else []
+    return _Folder(scopes, match[1], f"{match[2]}.{match[3]}.{match[4]}/") if match else _Folder(scopes)
+
+
+_folders = ParseCache(_read_folder, 1 << 20)
 
 
 def _prefixes(path: Scope) -> list[Scope]:

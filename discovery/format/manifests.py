@@ -5,8 +5,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from .card_check import decode
 from .records import check_format
-from .stored_card import decode
 
 MAX_SPLITS = 32
 

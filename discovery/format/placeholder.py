@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from ..errors import InvalidInput
-from .stored_card import decode
+from .card_check import decode
 
 
 class _Placeholder(Struct):

@@ -10,11 +10,12 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from ..errors import InvalidInput
+from .card_check import decode
 from .cards import U32, U64, Role
 from .frozen import NOTHING, freeze
 from .keys import split_name
 from .membership import Membership
-from .stored_card import StoredCard, decode, read_card
+from .stored_card import StoredCard, read_card
 
 FORMAT = 1
 

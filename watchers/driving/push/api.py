@@ -16,7 +16,7 @@ from rollbook.discovery._support.http import read_body
 from rollbook.discovery._support.secrets import bearer
 from rollbook.discovery._support.timing import Timing
 from rollbook.discovery.errors import AccessDenied, InvalidInput, RollbookError, Unreachable
-from rollbook.discovery.format.stored_card import decode
+from rollbook.discovery.format.card_check import decode
 
 T = TypeVar("T")
 
