@@ -1,7 +1,7 @@
 """Listing spans of keys in pages, all at one revision."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 
 import anyio
@@ -14,15 +14,19 @@ from . import ops
 from .link import RANGE_TIMEOUT, Link
 from .ops import Span
 
-# Small, so that parsing starts early, and each page takes the memory that the last one freed.
+# Small, so that parsing starts early.
 _FIRST_PAGE_KEYS = 128
-_PAGE_BYTES = 512 << 10
+# Of all spans together. Small, so that each reply takes the memory that the last one freed.
+_PAGE_BYTES = 768 << 10
 # etcd counts all the remaining keys for each page, so a large span takes larger pages.
 _MOST_PAGES = 32
 _LARGEST_PAGE_BYTES = 16 << 20
 # What is handed over between two turns of the event loop.
-_SLICE_BYTES = 256 << 10
+_SLICE_BYTES = 512 << 10
 _SLICE_KEYS = 500
+
+Vet = Callable[[int], Awaitable[None]]
+"""Gets a scan's revision each time that some pages are consumed, and may end the scan by raising."""
 
 
 async def read_together(
@@ -47,6 +51,7 @@ async def scan(
     *,
     revision: int = 0,
     keys_only: bool = False,
+    vet: Vet | None = None,
 ) -> int:
     """Hand every key of the spans to `consume`, in no set order, and return the revision.
 
@@ -58,33 +63,62 @@ async def scan(
         await anyio.sleep(link.timing.ping_timeout / 4)
         await link.ping()
 
-    async def fetch(span: Span, limit: int) -> None:
-        pages.put_nowait((span, await link.range(span, limit=limit, revision=revision, keys_only=keys_only)))
+    async def fetch(requests: Sequence[pb.Range]) -> None:
+        fetched.put_nowait((await read_together(link, requests, RANGE_TIMEOUT))[1])
 
-    pages: asyncio.Queue[tuple[Span, pb.RangeReply]] = asyncio.Queue()
+    fetched: asyncio.Queue[list[pb.RangeReply]] = asyncio.Queue()
     async with background() as tasks:
         tasks.start_soon(notice_a_dead_link)
         requests = [ops.page(span, _FIRST_PAGE_KEYS, revision, keys_only) for span in spans]
-        header, first_pages = await read_together(link, requests, RANGE_TIMEOUT)
+        header, pages = await read_together(link, requests, RANGE_TIMEOUT)
         revision = revision or header.revision
-        totals = {span.end: page.count for span, page in zip(spans, first_pages, strict=True)}
-        for first in zip(spans, first_pages, strict=True):
-            pages.put_nowait(first)
-        unfinished = len(spans)
-        while unfinished:
-            span, page = await pages.get()
-            kvs, key_bytes = page.kvs, _mean_size(page.kvs)
-            if page.more:  # etcd prepares the next page while this one is consumed.
-                wanted = max(_PAGE_BYTES, min(totals[span.end] * key_bytes // _MOST_PAGES, _LARGEST_PAGE_BYTES))
-                tasks.start_soon(fetch, Span(kvs[-1].key + b"\0", span.end), max(1, wanted // key_bytes))
+        page_bytes = _page_bytes(sum(map(_bytes_from, pages)))
+        while True:
+            if requests := _next_requests(requests, pages, page_bytes, revision):
+                tasks.start_soon(fetch, requests)  # etcd prepares the next pages while these are consumed.
                 await checkpoint()  # gRPC sends the request from a task of its own, a turn later.
-            else:
-                unfinished -= 1
-            step = max(1, min(_SLICE_KEYS, _SLICE_BYTES // key_bytes))
-            for start in range(0, len(kvs), step):
+            for kvs in _slices(pages):
                 await checkpoint()
-                consume(kvs[start : start + step])
+                consume(kvs)
+            if vet:
+                await vet(revision)
+            if not requests:
+                break
+            pages = await fetched.get()
     return revision
+
+
+def _page_bytes(total: int) -> int:
+    return max(_PAGE_BYTES, min(total // _MOST_PAGES, _LARGEST_PAGE_BYTES))
+
+
+def _next_requests(
+    requests: Sequence[pb.Range], pages: Sequence[pb.RangeReply], page_bytes: int, revision: int
+) -> list[pb.Range]:
+    """For the same part of each unfinished span, so that all end together, in the fewest calls."""
+    unfinished = [(request, page) for request, page in zip(requests, pages, strict=True) if page.more]
+    left = sum(_bytes_from(page) for _, page in unfinished)
+    return [
+        ops.page(
+            Span(page.kvs[-1].key + b"\0", request.range_end),
+            max(1, page.count * page_bytes // left),
+            revision,
+            request.keys_only,
+        )
+        for request, page in unfinished
+    ]
+
+
+def _slices(pages: Sequence[pb.RangeReply]) -> Iterator[Sequence[pb.KeyValue]]:
+    for page in pages:
+        kvs = page.kvs
+        step = max(1, min(_SLICE_KEYS, _SLICE_BYTES // _mean_size(kvs)))
+        yield from (kvs[start : start + step] for start in range(0, len(kvs), step))
+
+
+def _bytes_from(page: pb.RangeReply) -> int:
+    """Of the page and of the rest of its span, by estimate."""
+    return page.count * _mean_size(page.kvs)
 
 
 def _mean_size(kvs: Sequence[pb.KeyValue]) -> int:

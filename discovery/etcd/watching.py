@@ -21,14 +21,17 @@ from .ops import Span
 
 
 async def follow(
-    link: Link, span: Span, started: Callable[[], object], deliver: Callable[[Sequence[pb.Event]], None]
+    link: Link, span: Span, started: Callable[[int], object], deliver: Callable[[Sequence[pb.Event]], None]
 ) -> None:
-    """Hand over the span's events, whole revisions at a time and in order, until an error."""
+    """Hand over the span's events, whole revisions at a time and in order, until an error.
+
+    `started` gets etcd's revision once the watch is open. No event after that revision is left out.
+    """
     with link.stream("Watch/Watch", pb.WatchReply) as stream:
         with link.deadline(link.timing.ping_timeout):
             await stream.send(_create(span))
-            _refuse_if_cancelled(link, await stream.receive())
-        started()
+            _refuse_if_cancelled(link, created := await stream.receive())
+        started(created.header.revision)
         while True:
             reply = await stream.receive()
             _refuse_if_cancelled(link, reply)

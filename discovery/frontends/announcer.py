@@ -80,7 +80,7 @@ class Announcer:
         await self._until_permitted(link)
         self._stored, self._trouble, news = None, "", self._news.reader()
         async with background() as tasks:
-            tasks.start_soon(follow, link, Span(self._key), lambda: None, self._notice)
+            tasks.start_soon(follow, link, Span(self._key), lambda _: None, self._notice)
             while True:
                 asked, started = self._asked, time.process_time()
                 record = self._describe()

@@ -102,7 +102,7 @@ class Roll:
         except Forbidden:
             await self._wait_blindly()
         async with background() as tasks:
-            await follow(link, span, lambda: tasks.start_soon(begin), deliver)
+            await follow(link, span, lambda _: tasks.start_soon(begin), deliver)
 
     async def _wait_blindly(self) -> None:
         seconds = self._etcd.timing.blind_wait

@@ -8,7 +8,7 @@ import pytest
 
 from rollbook.discovery import Membership, Unreachable, connect
 from rollbook.discovery._support.tasks import background
-from rollbook.discovery.etcd import Link
+from rollbook.discovery.etcd import scan
 from rollbook.watchers import watch
 from rollbook.watchers.sources import reflector
 from tests.rig.cluster import Cluster, connection_to
@@ -194,19 +194,45 @@ async def test_a_backlog_cut_again_while_catching_up_converges(cluster, etcd):
 
 async def test_cards_above_4_mib_with_a_compaction_between_pages_converge(cluster, etcd, monkeypatch):
     await write(etcd, workers(range(1, 1201), fields={"user_data": "x" * 8000}))
-    real_range, sabotaged = Link.range, []
+    read_together, sabotaged = scan.read_together, []
 
-    async def compact_before_a_second_page(link, span, **options):
-        if span.start.endswith(b"\0") and not sabotaged:
-            sabotaged.append(span)
+    async def compact_before_a_second_page(link, requests, timeout):
+        if requests[0].key.endswith(b"\0") and not sabotaged:
+            sabotaged.append(requests)
             await write(etcd, gone(worker(5)))
             cluster.compact()
-        return await real_range(link, span, **options)
+        return await read_together(link, requests, timeout)
 
-    monkeypatch.setattr(Link, "range", compact_before_a_second_page)
+    monkeypatch.setattr(scan, "read_together", compact_before_a_second_page)
     async with watch(etcd) as fleet:
         assert sabotaged and len(fleet.current.workers) == 1199
         await assert_converged(etcd, fleet)
+
+
+@pytest.mark.parametrize("size", [2, 500], ids=["one page", "several"])
+@pytest.mark.parametrize("is_written", [True, False])
+async def test_a_write_between_the_list_and_the_start_of_the_watch_is_seen(etcd, monkeypatch, size, is_written):
+    await write(etcd, workers(range(size)))
+    read_together, follow, lists, listed = scan.read_together, reflector.follow, [], anyio.Event()
+
+    async def count_lists(link, requests, timeout):
+        reply = await read_together(link, requests, timeout)
+        if not requests[0].key.endswith(b"\0"):
+            lists.append(reply)
+            listed.set()
+        return reply
+
+    async def follow_late(*arguments):
+        await listed.wait()
+        if is_written:
+            await write(etcd, gone(worker(1)))
+        await follow(*arguments)
+
+    monkeypatch.setattr(scan, "read_together", count_lists)
+    monkeypatch.setattr(reflector, "follow", follow_late)
+    async with watch(etcd) as fleet:
+        assert len(fleet.current.workers) == size - is_written
+        assert len(lists) == 1 + is_written
 
 
 @pytest.mark.parametrize("lost", [card(1, taints=["new"]), gone(worker(1)), worker(2)], ids=["put", "delete", "new"])

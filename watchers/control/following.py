@@ -29,6 +29,7 @@ class Followed:
         self.is_listed = self.is_wiped = False
         self.refusal: AccessDenied | None = None
         self._etcd, self._revision, self._changed = etcd, revision, changed
+        self._reflector = Reflector(etcd)  # The connection's own has room for one follower of each scope.
         self._keys = keys = keyspace(etcd)
         self._own_keys = {keys.key(kind, name) for name in names for kind in KINDS}
         self._join = Join(keys)
@@ -41,11 +42,11 @@ class Followed:
         return entry if isinstance(entry := self._entries.get(name), Verdict) else None
 
     async def run(self) -> None:
-        reflector = Reflector(self._etcd)  # The connection's own has room for one follower of each scope.
-        with reflector.feeding((), self):
-            await reflector.run()
+        with self._reflector.feeding((), self):
+            await self._reflector.run()
 
     async def follow(self, link: Link) -> None:
+        await self._reflector.opened.wait()
         await self._list(link, self._written if self.is_listed else None)
         while True:
             await anyio.sleep(self._etcd.timing.audit_interval)  # Some etcd versions lose events.

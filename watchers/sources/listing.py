@@ -24,22 +24,16 @@ def spans_of(keys: Keyspace, scope: Scope) -> list[Span]:
     return [Span(*keys.span(kind, scope)) for kind in KINDS] + [Span(*keys.span("manifests", scope[:1]))]
 
 
-async def read_join(link: Link, keys: Keyspace, scope: Scope, inspect: Inspector) -> tuple[Join, int]:
-    """A join that has been given every key of the scope, and the revision. `inspect` sees each key too."""
-    join = Join(keys)
+async def list_once(link: Link, keys: Keyspace, scope: Scope, inspect: Inspector = lambda key, kv: None) -> Snapshot:
+    """One fresh snapshot, for decisions that must not rest on a watch that may be a moment behind."""
 
     def consume(kvs: Sequence[pb.KeyValue]) -> None:
         for kv in kvs:
-            key = kv.key
-            join.set(key, kv.value)
+            join.set(key := kv.key, kv.value)
             inspect(key, kv)
 
-    return join, await scan(link, spans_of(keys, scope), consume)
-
-
-async def list_once(link: Link, keys: Keyspace, scope: Scope, inspect: Inspector = lambda key, kv: None) -> Snapshot:
-    """One fresh snapshot, for decisions that must not rest on a watch that may be a moment behind."""
-    join, revision = await read_join(link, keys, scope, inspect)
+    join = Join(keys)
+    revision = await scan(link, spans_of(keys, scope), consume)
     entries: dict[str, Entry | None] = {}
     while not join.settled:
         entries |= join.settle(PER_TURN)

@@ -4,8 +4,8 @@ import asyncio
 import random
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from enum import Enum, auto
 
 import anyio
@@ -24,7 +24,7 @@ from rollbook.discovery.frontends.announcer import announced
 from rollbook.discovery.registrar.worker_keys import keyspace
 
 from ..join.join import Join
-from .listing import PER_TURN, read_join, spans_of
+from .listing import PER_TURN, spans_of
 from .reflector import Reflector
 from .replica import Replica
 from .wipe_grace import History
@@ -42,7 +42,7 @@ class Phase(Enum):
     CUT_OFF = auto()
     """There is no watch. The last view stands, as stale."""
     LISTING = auto()
-    """The watch is open, and its events wait in the backlog until the list is in."""
+    """The watch is opening or open, and its events wait in the backlog until the list is in."""
     FOLLOWING = auto()
     """Events are applied as they come."""
 
@@ -180,16 +180,16 @@ class Mirror(Replica):
         self.roll_call.set(revision)
 
     async def _read(self, link: Link) -> tuple[Join, Ledger, int]:
-        def enter(key: bytes, kv: pb.KeyValue) -> None:
-            ledger[hash(key)] = kv.mod_revision
+        def consume(kvs: Sequence[pb.KeyValue]) -> None:
+            for kv in kvs:
+                join.set(key := kv.key, kv.value)
+                ledger[hash(key)] = kv.mod_revision
 
         while True:
-            ledger = Ledger()
-            try:
-                join, revision = await read_join(link, self._keys, self._scope, enter)
-            except Compacted:
-                continue
-            return join, ledger, revision
+            join, ledger = Join(self._keys), Ledger()
+            vet = None if self._reflector.opened.is_set() else self._reflector.vet_early_list
+            with suppress(Compacted):
+                return join, ledger, await scan(link, spans_of(self._keys, self._scope), consume, vet=vet)
 
     def _history_of(self, ledger: Ledger, revision: int) -> History:
         """Within one history the revision never falls, and an old key is never news."""

@@ -1,5 +1,6 @@
 """Turning changed entries into a line of snapshots."""
 
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, Protocol
@@ -68,11 +69,11 @@ class Publisher:
 
     def stage(self, entries: Mapping[str, Entry | None]) -> None:
         """None removes the name."""
-        puts: dict[type, dict[str, Any]] = {}
+        puts: defaultdict[type, dict[str, Any]] = defaultdict(dict)
         staged, replaced = self._staged, self._replaced
         for name, new in entries.items():
             old = None
-            for kind, section in staged.items():
+            for kind, section in staged.items() if self.has_published or name in replaced else ():
                 if section._trie and (old := section._trie.get(name)) is not None:
                     if kind is not type(new):
                         staged[kind] = EntryMap(section._trie.remove(name))
@@ -81,7 +82,7 @@ class Publisher:
                 del replaced[name]
             # An equal entry is stored too, so that the records of an earlier list can be freed.
             if new is not None:
-                puts.setdefault(type(new), {})[name] = new
+                puts[type(new)][name] = new
         for kind, some in puts.items():
             trie = staged[kind]._trie
             staged[kind] = EntryMap(trie.update(some) if len(some) > 1 else trie.insert(*some.popitem()))

@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from rollbook.discovery._support.tasks import background
-from rollbook.discovery.errors import EtcdError, Unreachable
+from rollbook.discovery.errors import Compacted, EtcdError, Unreachable
 from rollbook.discovery.etcd import Etcd, Link
 from rollbook.discovery.etcd import etcd_pb2 as pb
 from rollbook.discovery.etcd.ops import Span
@@ -26,7 +26,7 @@ _PAUSE = 0.05
 
 class Follower(Protocol):
     async def follow(self, link: Link) -> None:
-        """List, then keep current, until cancelled. Events are being delivered already."""
+        """List, then keep current, until cancelled. The watch may not have `opened` yet."""
 
     def take(self, event: pb.Event) -> None: ...
 
@@ -51,6 +51,9 @@ class Reflector:
         """Of the last event on the present watch."""
         self.head, self.confirmed = 0, -math.inf
         """etcd's revision at the last confirmation, and the monotonic time of that."""
+        self.opened = asyncio.Event()
+        """Set once etcd has confirmed the present watch. A list that is asked for after that leaves no gap."""
+        self._opened_at = 0
         self._confirmation_wanted = asyncio.Event()
         self.list_slots = anyio.Semaphore(_LISTS_AT_ONCE)
         self._etcd = etcd
@@ -78,13 +81,20 @@ class Reflector:
     def confirm_soon(self) -> None:
         self._confirmation_wanted.set()
 
+    async def vet_early_list(self, revision: int) -> None:
+        """One that was asked for sooner saves a round trip, but counts only if nothing was written in between."""
+        await self.opened.wait()
+        if revision != self._opened_at:
+            raise Compacted(f"the list is of revision {revision}, and the watch starts after {self._opened_at}")
+
     async def run(self) -> None:
         await self._etcd.sustain(self._watch, self._interrupt)
 
     async def _watch(self, link: Link) -> None:
         async with background() as tasks:
             try:
-                await follow(link, Span(*self._keys.everything), lambda: self._begin(link, tasks), self._deliver)
+                self._begin(link, tasks)
+                await follow(link, Span(*self._keys.everything), self._open, self._deliver)
             finally:
                 self._start = None
 
@@ -98,10 +108,14 @@ class Reflector:
             tasks.start_soon(run, follower, self._following[follower])
 
         self._start, self._error = start, None
-        self.revision = self.head = 0
+        self.opened, self.revision, self.head = asyncio.Event(), 0, 0
         tasks.start_soon(self._keep_confirming, link)
         for follower in self._followers.values():
             start(follower)
+
+    def _open(self, revision: int) -> None:
+        self._opened_at = revision
+        self.opened.set()
 
     def _deliver(self, events: Sequence[pb.Event]) -> None:
         touched = set()
@@ -121,6 +135,7 @@ class Reflector:
 
     async def _keep_confirming(self, link: Link) -> None:
         """By a linearizable read. Progress replies prove nothing: they can overtake events, and need no quorum."""
+        await self.opened.wait()
         while True:
             with anyio.move_on_after(self._etcd.timing.heartbeat):
                 await self._confirmation_wanted.wait()

@@ -82,11 +82,9 @@ class WipeGrace:
 
     def note(self, entries: Mapping[str, Entry | None]) -> None:
         for name, entry in entries.items():
-            if type(entry) is not Worker or entry.unconfirmed or self._is_of_interest(name):
+            is_of_interest = name in self._deadlines or name in self._noted or name in self._held_back
+            if is_of_interest or type(entry) is not Worker or entry.unconfirmed:
                 self._noted[name] = entry
-
-    def _is_of_interest(self, name: str) -> bool:
-        return name in self._deadlines or name in self._noted or name in self._held_back
 
     def interrupt(self) -> None:
         """The source is cut off. What was noted won't be published, and a list comes next."""
