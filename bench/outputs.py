@@ -11,7 +11,7 @@ import aiohttp
 
 from rollbook.watchers.driving.push.wanted import wanted_by
 from rollbook.watchers.outputs.feeds import FEEDS
-from rollbook.watchers.outputs.options import Options
+from rollbook.watchers.outputs.options import RenderOptions
 from rollbook.watchers.outputs.template import template_format
 from tests.rig.processes import rollbook
 from tests.rig.processes import run as run_command
@@ -36,7 +36,7 @@ def milliseconds(source, render):
     for step in range(6):
         snapshot = source.write(card(1, taints=[f"{id(render)}.{step}"]))
         started = time.perf_counter()
-        render(snapshot, Options())
+        render(snapshot, RenderOptions())
         times.append((time.perf_counter() - started) * 1e3)
     return times[0], statistics.median(times[1:])
 

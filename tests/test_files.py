@@ -16,7 +16,7 @@ from rollbook.watchers import connect_relay, frontends, uncordon, watch
 from rollbook.watchers.driving.file import Output, keep_file
 from rollbook.watchers.outputs import hosts
 from rollbook.watchers.outputs.feeds import FEEDS, Format
-from rollbook.watchers.outputs.options import STAMP, Options
+from rollbook.watchers.outputs.options import STAMP, RenderOptions
 from rollbook.watchers.testing import MemoryFleet
 from tests.rig.draining import draining, idle_worker
 from tests.rig.ports import free_port
@@ -55,7 +55,7 @@ class Kept:
     @asynccontextmanager
     async def keeping(self, source, format=COUNT, confirm=None, timing=TIMING, is_sole_way_in=False):
         self.shown.clear()
-        output = Output(self.path, format, Options(), self.command, confirm, is_sole_way_in)
+        output = Output(self.path, format, RenderOptions(), self.command, confirm, is_sole_way_in)
         async with watch(source) as fleet, background() as tasks:
             tasks.start_soon(keep_file, fleet, output, self.warnings.append, self.shown.append, timing)
             await eventually(lambda: self.shown)

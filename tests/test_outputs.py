@@ -13,7 +13,7 @@ from rollbook.watchers import Selector
 from rollbook.watchers.fleet.readiness import models, ready_models
 from rollbook.watchers.outputs.feeds import FEEDS
 from rollbook.watchers.outputs.http_workers import is_ip
-from rollbook.watchers.outputs.options import Options
+from rollbook.watchers.outputs.options import RenderOptions
 from rollbook.watchers.outputs.routes import routes
 from rollbook.watchers.outputs.snapshot_json import encode, snapshot_document
 from rollbook.watchers.outputs.template import template_format
@@ -24,11 +24,14 @@ HOSTILE = "a b\";}#$x\\'{{"
 
 
 def rendered(feed, fleet, options=None):
-    return FEEDS[feed].render(fleet.current, options or Options()).content.decode()
+    return FEEDS[feed].render(fleet.current, options or RenderOptions()).content.decode()
 
 
 def served_by(fleet, **options):
-    return {each.model: [one.worker.name for one in each.servers] for each in routes(fleet.current, Options(**options))}
+    return {
+        each.model: [one.worker.name for one in each.servers]
+        for each in routes(fleet.current, RenderOptions(**options))
+    }
 
 
 def test_a_known_model_keeps_its_route_and_only_a_ready_one_has_servers():
@@ -77,7 +80,7 @@ def test_an_odd_worker_is_left_out_with_a_reason(feed):
     records = {}
     for number, url in enumerate(["http://known:81", *odd]):
         records |= instance(number, transport={"http": url}) | card(number)
-    options = Options(addresses={"known": "127.0.0.9"})
+    options = RenderOptions(addresses={"known": "127.0.0.9"})
     text = FEEDS[feed].render(joined(records), options).content.decode()
     assert set(re.findall(r"127\.0\.0\.\d+(?!:8080)", text)) == {"127.0.0.9"}
     assert set(options.left_out) == {name(number + 1) for number in range(len(odd))}
@@ -98,7 +101,7 @@ def test_nginxs_processes_share_one_round():
 
 
 def test_llm_d_gets_one_model_with_its_roles():
-    fleet, options = MemoryFleet(), Options()
+    fleet, options = MemoryFleet(), RenderOptions()
     fleet.add("llama", url="http://127.0.0.1:8000", labels={"rack": "r7", "note": "\x85"})
     fleet.add(ModelCard(name="llama", worker_type="prefill"), url="http://127.0.0.2")
     endpoints = sorted(json.loads(rendered("llm-d", fleet, options))["endpoints"], key=lambda each: each["address"])
@@ -121,7 +124,7 @@ def by_template(tmp_path):
 
     def render(source):
         (path := tmp_path / "t.j2").write_bytes(source if isinstance(source, bytes) else source.encode())
-        return template_format(path).render(fleet.current, Options()).content.decode()
+        return template_format(path).render(fleet.current, RenderOptions()).content.decode()
 
     return render
 
@@ -165,7 +168,9 @@ def test_the_snapshot_feed_is_the_snapshots_json_after_each_change():
     source = Offline(VARIED)
     for change in ({}, card(1, taints=["new"]), mark(2, cordoned=True)):
         snapshot = source.write(change)
-        assert FEEDS["snapshot"].render(snapshot, Options()).content == encode(snapshot_document(snapshot)) + b"\n"
+        assert (
+            FEEDS["snapshot"].render(snapshot, RenderOptions()).content == encode(snapshot_document(snapshot)) + b"\n"
+        )
 
 
 @given(

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rollbook.discovery import InvalidInput, ModelCard
 from rollbook.watchers import Selector, clear_marks, connect_relay, cordon, set_weight, uncordon, watch
-from rollbook.watchers.outputs.options import Options
+from rollbook.watchers.outputs.options import RenderOptions
 from rollbook.watchers.outputs.traefik import traefik_config
 from rollbook.watchers.routing import prompt_prefix, select, shares
 from rollbook.watchers.routing.pool.ring import Ring, _points, probes_of
@@ -205,7 +205,7 @@ def test_a_prefix_is_the_same_for_later_turns_and_for_prompts_that_start_alike()
 
 def test_the_traefik_feed_carries_the_shares():
     def weights(fleet):
-        services = traefik_config(fleet.current, Options())["http"]["services"].values()
+        services = traefik_config(fleet.current, RenderOptions())["http"]["services"].values()
         return sorted(one.get("weight") for each in services for one in each.get("loadBalancer", {}).get("servers", ()))
 
     fleet = MemoryFleet()

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from rollbook.discovery import ModelCard
 from rollbook.watchers import frontends
-from rollbook.watchers.outputs.options import Options
+from rollbook.watchers.outputs.options import RenderOptions
 from rollbook.watchers.outputs.routes import routes
 from rollbook.watchers.outputs.xds import xds_pb2 as pb
 from rollbook.watchers.outputs.xds.endpoints import Audience
@@ -76,7 +76,7 @@ def test_a_table_that_follows_changes_agrees_with_the_routes_of_the_other_proxie
                 getattr(fleet, kind)(worker := workers[arguments[0] % len(workers)])
                 workers = [each for each in workers if (kind, each) != ("remove", worker)]
         before, changed = shares_of(table), follow(table, fleet)
-        expected = routes(fleet.current, Options())
+        expected = routes(fleet.current, RenderOptions())
         assert (found := shares_of(table)) == {
             key_of(route.model): pytest.approx({each.location.host: each.share for each in route.servers}, abs=1e-6)
             for route in expected

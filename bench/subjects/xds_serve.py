@@ -9,10 +9,10 @@ from protocol import report
 from rollbook.discovery.etcd import Settings
 from rollbook.watchers.outputs.xds.resources import ENDPOINTS
 from rollbook.watchers.serve import serve
-from rollbook.watchers.serve.ads.exchange import Exchange
+from rollbook.watchers.serve.ads.exchange import AdsExchange
 
 endpoints, clients = sys.argv[1], int(sys.argv[2])
-hear, acked = Exchange.hear, set()
+hear, acked = AdsExchange.hear, set()
 
 
 def hear_and_report(exchange, request):
@@ -25,7 +25,7 @@ def hear_and_report(exchange, request):
 
 
 async def main():
-    Exchange.hear = hear_and_report
+    AdsExchange.hear = hear_and_report
     async with serve(Settings.resolve(endpoints), "127.0.0.1:0") as serving:
         report("listening", address=serving.grpc)
         await asyncio.Event().wait()

@@ -14,7 +14,7 @@ from rollbook.watchers.driving.file import Output, keep_file
 from rollbook.watchers.outputs.feeds import FEEDS, Format
 from rollbook.watchers.outputs.http_workers import http_url, locate
 from rollbook.watchers.outputs.one_model import OneModel
-from rollbook.watchers.outputs.options import DEFAULT_LISTEN, STAMP_PATH, Options
+from rollbook.watchers.outputs.options import DEFAULT_LISTEN, STAMP_PATH, RenderOptions
 from rollbook.watchers.outputs.snapshot_json import snapshot_document
 
 from ..options import EtcdOption, RelayOption, ScopeArgument, WhereOption
@@ -73,7 +73,7 @@ async def watch(
     selector, format = Selector.parse(where or ()), _format(output, feed, template)
     if reload is not None and not reload.strip():
         raise InvalidInput("--reload is empty")
-    options = Options(role=selector.role, listen=_listener(listen, format), model=OneModel(selector.model))
+    options = RenderOptions(role=selector.role, listen=_listener(listen, format), model=OneModel(selector.model))
     if confirm and not (format.listens or template):
         raise InvalidInput("--confirm needs a file with a stamp: --feed nginx, --feed haproxy or a template")
     confirm = confirm and http_url(confirm, "--confirm")

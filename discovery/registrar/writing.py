@@ -16,7 +16,7 @@ from ..format.notes import adapter_digest, hidden_adapters, with_note
 from ..format.stored_card import with_taints
 from .worker_keys import WorkerKeys
 
-Records = dict[bytes, bytes]
+KeyValues = dict[bytes, bytes]
 
 
 class Writer:
@@ -29,7 +29,7 @@ class Writer:
         self._keys = keys
         self._most_ops = self._most_bytes = ops.MAX_BATCH_BYTES
 
-    async def write(self, link: Link, records: Records, lease: int, *, for_dynamo: bool) -> bool:
+    async def write(self, link: Link, records: KeyValues, lease: int, *, for_dynamo: bool) -> bool:
         """Store exactly `records`, under the lease. False if the keys must be read, and this called, again."""
         for batch in self._transactions(records, lease, for_dynamo):
             try:
@@ -40,7 +40,7 @@ class Writer:
                 return False
         return True
 
-    def _transactions(self, records: Records, lease: int, for_dynamo: bool) -> Iterator[list[pb.Op]]:
+    def _transactions(self, records: KeyValues, lease: int, for_dynamo: bool) -> Iterator[list[pb.Op]]:
         """Each is planned once the one before is stored."""
         keys = self._keys
         if for_dynamo and (retired := [key for key, value in records.items() if self._replaces_card(key, value)]):
@@ -64,7 +64,7 @@ class Writer:
         yield from self._batches(self._deletes(old_adapters))
         yield self._changes(records, (), lease)
 
-    def _hiding(self, coming: list[bytes], records: Records, lease: int) -> list[pb.Op]:
+    def _hiding(self, coming: list[bytes], records: KeyValues, lease: int) -> list[pb.Op]:
         """What keeps readers from seeing the adapters that are about to be stored."""
         keys = self._keys
         stored = keys.stored.get(keys.lifecycle_key)
@@ -77,7 +77,7 @@ class Writer:
             return self._changes(claim, (keys.instance_key, keys.card_key), lease)
         return []  # With no base card, no adapter counts.
 
-    def _changes(self, records: Records, leaving: Iterable[bytes], lease: int) -> list[pb.Op]:
+    def _changes(self, records: KeyValues, leaving: Iterable[bytes], lease: int) -> list[pb.Op]:
         """Dynamo takes events one by one, so an instance goes before all else."""
         keys = self._keys
         puts = [

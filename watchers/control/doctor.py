@@ -53,13 +53,13 @@ class Finding(NamedTuple):
     advice: str = ""
 
 
-Status = pb.StatusReply | EtcdError | None
+MemberStatus = pb.StatusReply | EtcdError | None
 """None for a member that has a quorum, and shows its status only to root."""
 
 
 async def diagnose(settings: Settings) -> list[Finding]:
     token = Token()
-    statuses: dict[Link, Status] = {}
+    statuses: dict[Link, MemberStatus] = {}
     unresolved: list[Finding] = []
 
     async def ask_all(name: str) -> None:
@@ -94,7 +94,7 @@ async def diagnose(settings: Settings) -> list[Finding]:
             await link.close()
 
 
-async def _ask_status(link: Link, statuses: dict[Link, Status]) -> None:
+async def _ask_status(link: Link, statuses: dict[Link, MemberStatus]) -> None:
     try:
         with suppress(Forbidden):
             statuses[link] = await link.call("Maintenance/Status", pb.Empty(), pb.StatusReply, link.timing.ping_timeout)
@@ -104,7 +104,7 @@ async def _ask_status(link: Link, statuses: dict[Link, Status]) -> None:
         statuses[link] = error
 
 
-def _worth_reporting(statuses: dict[Link, Status]) -> list[Link]:
+def _worth_reporting(statuses: dict[Link, MemberStatus]) -> list[Link]:
     """A name such as localhost has IPv4 and IPv6 addresses, and it is no fault if etcd listens on only one kind."""
     answering = [link.server for link, status in statuses.items() if not isinstance(status, Unreachable)]
     heard = {(server.name, server.is_ipv6) for server in answering}
@@ -115,7 +115,7 @@ def _worth_reporting(statuses: dict[Link, Status]) -> list[Link]:
     ]
 
 
-def _member(link: Link, status: Status) -> object:
+def _member(link: Link, status: MemberStatus) -> object:
     """Equal for two addresses of one member."""
     return status.header.member_id if isinstance(status, pb.StatusReply) else link.server.address
 
@@ -134,7 +134,7 @@ def _failure(check: str, error: EtcdError) -> Finding:
     return Finding("error", check, str(error), "start that member, or correct ETCD_ENDPOINTS")
 
 
-def _endpoint(link: Link, status: Status) -> Finding:
+def _endpoint(link: Link, status: MemberStatus) -> Finding:
     if isinstance(status, EtcdError):
         return _failure("endpoint", status)
     if status is None:

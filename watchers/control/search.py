@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 from rollbook.discovery.etcd import etcd_pb2 as pb
 
-from ..fleet.lookup import _OWN_HOST
+from ..fleet.lookup import OWN_HOST
 
-_LOCAL = "localhost", *_OWN_HOST
+_LOCAL = "localhost", *OWN_HOST
 
 
 class Search:

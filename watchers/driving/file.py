@@ -19,7 +19,7 @@ from ..fleet.departed import Departed
 from ..fleet.snapshot import Snapshot
 from ..outputs.feeds import Format, Rendering
 from ..outputs.hosts import Hosts
-from ..outputs.options import Options
+from ..outputs.options import RenderOptions
 from ..watching import Watch
 from .driven import Driven, driving
 from .host_names import HostNames
@@ -33,7 +33,7 @@ _POLL = 0.05
 class Output(NamedTuple):
     path: Path
     format: Format
-    options: Options
+    options: RenderOptions
     reload: str | None = None
     confirm: str | None = None
     """A URL at which the router tells the stamp of the file that it has loaded."""

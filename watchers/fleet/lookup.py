@@ -14,7 +14,7 @@ from .snapshot import Snapshot
 
 _MOST_NAMED = 5
 _PORTS = {"http": 80, "https": 443}
-_OWN_HOST = "127.0.0.1", "0.0.0.0"
+OWN_HOST = "127.0.0.1", "0.0.0.0"
 
 
 class WorkerPattern:

@@ -12,7 +12,7 @@ from ..fleet.snapshot import Snapshot
 from .haproxy import haproxy_config
 from .llm_d import llm_d_endpoints
 from .nginx import nginx_config
-from .options import STAMP, Options, refuse_preferences
+from .options import STAMP, RenderOptions, refuse_preferences
 from .prometheus import prometheus_targets
 from .routes import ANSWERING_ROLES
 from .snapshot_json import encode
@@ -29,7 +29,7 @@ class Rendering(NamedTuple):
 class Format(NamedTuple):
     """One way to write a snapshot down."""
 
-    make: Callable[[Snapshot, Options], object]
+    make: Callable[[Snapshot, RenderOptions], object]
     """Gives text, or a document to write as JSON."""
     is_routed_by: bool = True
     """Whoever reads it counts as a frontend."""
@@ -47,7 +47,7 @@ class Format(NamedTuple):
             raise InvalidInput(f"role={where.role} gives no route: only {' and '.join(ANSWERING_ROLES)} workers answer")
         return dataclasses.replace(where, role=None)
 
-    def render(self, snapshot: Snapshot, options: Options) -> Rendering:
+    def render(self, snapshot: Snapshot, options: RenderOptions) -> Rendering:
         made = self.make(snapshot, options)
         if not isinstance(made, str):
             return Rendering(encode(made) + b"\n", "")

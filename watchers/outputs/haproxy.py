@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..fleet.snapshot import Snapshot
 from .http_workers import Location, is_ip
-from .options import STAMP, STAMP_PATH, Options
+from .options import STAMP, STAMP_PATH, RenderOptions
 from .routes import ENGINE_CONTROLS, Route, short_routes
 
 _HEAVIEST = 256
@@ -50,7 +50,7 @@ backend {name}
 """
 
 
-def haproxy_config(snapshot: Snapshot, options: Options) -> str:
+def haproxy_config(snapshot: Snapshot, options: RenderOptions) -> str:
     """HAProxy answers 503 for a backend with no servers."""
 
     def objection(location: Location) -> str:
@@ -75,7 +75,7 @@ def haproxy_config(snapshot: Snapshot, options: Options) -> str:
     return "".join(parts)
 
 
-def _servers(route: Route, options: Options) -> Iterator[str]:
+def _servers(route: Route, options: RenderOptions) -> Iterator[str]:
     for number, (each, weight) in enumerate(zip(route.servers, _weights(route), strict=True)):
         target = f"{options.ip_of(each.location)}:{each.location.port}{_tls(each.location)}"
         for given in range(0, weight, _HEAVIEST):

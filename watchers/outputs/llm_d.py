@@ -9,7 +9,7 @@ from rollbook.discovery.errors import InvalidInput
 from ..fleet.entries import Worker
 from ..fleet.snapshot import Snapshot
 from .http_workers import Location, by_name, http_workers
-from .options import Options
+from .options import RenderOptions
 from .routes import safe_id
 from .snapshot_json import encode
 
@@ -19,7 +19,7 @@ _ROLES = {"aggregated": "prefill-decode"}
 _LABEL = re.compile(r"[\w./-]*", re.ASCII)
 
 
-def llm_d_endpoints(snapshot: Snapshot, options: Options) -> str:
+def llm_d_endpoints(snapshot: Snapshot, options: RenderOptions) -> str:
     """One bad entry would fail llm-d's start. It has no weights, and serves one model."""
     located = http_workers(by_name(snapshot), options.left_out, partial(_objection, options))
     usable = {worker.name: (worker, location) for worker, location in located}
@@ -30,14 +30,14 @@ def llm_d_endpoints(snapshot: Snapshot, options: Options) -> str:
     return f"{document.decode()}\n"
 
 
-def _objection(options: Options, location: Location) -> str:
+def _objection(options: RenderOptions, location: Location) -> str:
     if location.scheme == "https":
         return "llm-d's file can't ask for HTTPS"
     is_ipv6 = ":" in str(options.ip_of(location))
     return "llm-d takes only IPv4 addresses" if is_ipv6 else options.objection_to_address(location)
 
 
-def _endpoint(worker: Worker, location: Location, options: Options) -> dict[str, Any]:
+def _endpoint(worker: Worker, location: Location, options: RenderOptions) -> dict[str, Any]:
     labels = {key: value for key, value in worker.labels.items() if _LABEL.fullmatch(key + value)}
     return {
         "name": f"w-{safe_id(worker.name).rpartition('-')[2]}",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..fleet.snapshot import Snapshot
 from .http_workers import Location
-from .options import STAMP, STAMP_PATH, Options
+from .options import STAMP, STAMP_PATH, RenderOptions
 from .routes import ENGINE_CONTROLS, Route, short_routes
 
 _SERVERS_PER_MIB = 500
@@ -53,7 +53,7 @@ _LOCATION = """\
 """
 
 
-def nginx_config(snapshot: Snapshot, options: Options) -> str:
+def nginx_config(snapshot: Snapshot, options: RenderOptions) -> str:
     def objection(location: Location) -> str:
         return (
             "the nginx feed calls no HTTPS worker"
@@ -87,7 +87,7 @@ def nginx_config(snapshot: Snapshot, options: Options) -> str:
     return "".join(parts)
 
 
-def _servers(route: Route, options: Options) -> Iterator[str]:
+def _servers(route: Route, options: RenderOptions) -> Iterator[str]:
     """With `max_fails=0`, since nginx would shun a worker for 10 s after one error, and then answer 502."""
     for each, weight in zip(route.servers, route.weights(), strict=True):
         yield f"    server {options.ip_of(each.location)}:{each.location.port} weight={weight} max_fails=0;\n"

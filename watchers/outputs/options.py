@@ -17,7 +17,7 @@ STAMP_PATH = "/rollbook/stamp"
 
 
 @dataclass(kw_only=True)
-class Options:
+class RenderOptions:
     role: Role | None = None
     """The selector's. Routes apply it themselves, since a model is ready or not by all of its roles."""
     departed: frozenset[str] = frozenset()

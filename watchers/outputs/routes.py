@@ -15,7 +15,7 @@ from ..fleet.readiness import alike, ready_models
 from ..fleet.shares import shares
 from ..fleet.snapshot import Snapshot
 from .http_workers import Location, by_name, http_workers
-from .options import Options
+from .options import RenderOptions
 
 ANSWERING_ROLES = "aggregated", "decode"
 """Prefill and encode workers can't answer by themselves."""
@@ -26,7 +26,7 @@ _HEAVIEST = 1_000_000
 _LONGEST_PREFIX = 250
 
 
-class Server(Struct, frozen=True, gc=False):
+class Backend(Struct, frozen=True, gc=False):
     worker: Worker
     location: Location
     share: float
@@ -38,7 +38,7 @@ class Route(NamedTuple):
     id: str
     """A name for it that is safe in any syntax."""
     prefix: str
-    servers: Sequence[Server]
+    servers: Sequence[Backend]
     """Those that are due any traffic. With none, the proxy must answer 503."""
 
     def weights(self, heaviest: int = _HEAVIEST) -> list[int]:
@@ -51,7 +51,9 @@ class Route(NamedTuple):
         return [weights[each.share] for each in self.servers]
 
 
-def routes(snapshot: Snapshot, options: Options, objection: Callable[[Location], str] | None = None) -> list[Route]:
+def routes(
+    snapshot: Snapshot, options: RenderOptions, objection: Callable[[Location], str] | None = None
+) -> list[Route]:
     """In the order of their names. `objection` says why the proxy can't call a worker, if it can't."""
     roles = (options.role,) if options.role else ANSWERING_ROLES
     # Workers are many and their kinds are few, so all that a kind has in common is judged once.
@@ -71,12 +73,12 @@ def routes(snapshot: Snapshot, options: Options, objection: Callable[[Location],
     found = []
     for name in sorted(options.departed.union(declared, *map(names_of, sample.verdicts())) - {""}):
         due = zip(serving[name], shares(snapshot, serving[name], name).values(), strict=True)
-        servers = [Server(worker, locations[worker.name], share) for worker, share in due if share]
+        servers = [Backend(worker, locations[worker.name], share) for worker, share in due if share]
         found.append(Route(name, safe_id(name), route_prefix(name), servers))
     return found
 
 
-def short_routes(snapshot: Snapshot, options: Options, objection: Callable[[Location], str]) -> list[Route]:
+def short_routes(snapshot: Snapshot, options: RenderOptions, objection: Callable[[Location], str]) -> list[Route]:
     """For proxies that limit a line's length, and would refuse the whole file."""
     found = routes(snapshot, options, objection)
     too_long = {each.id for each in found if len(each.prefix) > _LONGEST_PREFIX}

@@ -21,7 +21,7 @@ from ..fleet.entries import Worker
 from ..fleet.snapshot import Snapshot
 from .feeds import Format
 from .http_workers import Location, locate
-from .options import STAMP, Options
+from .options import STAMP, RenderOptions
 from .routes import Route, routes, spelled_out
 
 _MOST_CHARACTERS = 64 << 20
@@ -50,7 +50,7 @@ def template_format(path: Path) -> Format:
         if unknown := used - assigned - set(_VARIABLES):
             raise InvalidInput(f"there is no variable {min(unknown)!r}; there are {', '.join(_VARIABLES)}")
 
-    def make(snapshot: Snapshot, options: Options) -> str:
+    def make(snapshot: Snapshot, options: RenderOptions) -> str:
         variables: dict[str, object] = {"revision": snapshot.revision, "stamp": STAMP}
         # A worker is in a route for each of its names. This lasts one rendering, since a template can change its data.
         described = cache(lambda name: _worker(snapshot.workers[name]))

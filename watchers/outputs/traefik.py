@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..fleet.snapshot import Snapshot
-from .options import Options
+from .options import RenderOptions
 from .routes import Route, routes
 
 # llama-server closes a connection after each stream without saying so, and engines close idle ones after 5 s.
@@ -12,7 +12,7 @@ _TRANSPORT = "rollbook"
 _TRANSPORTS = {_TRANSPORT: {"maxIdleConnsPerHost": -1}}
 
 
-def traefik_config(snapshot: Snapshot, options: Options) -> dict[str, Any]:
+def traefik_config(snapshot: Snapshot, options: RenderOptions) -> dict[str, Any]:
     """Traefik answers 503 for a service with no servers."""
     config: dict[str, Any] = {"routers": {}, "middlewares": {}, "services": {}, "serversTransports": _TRANSPORTS}
     for route in routes(snapshot, options):

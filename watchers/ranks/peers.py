@@ -10,7 +10,7 @@ from rollbook.discovery.errors import Closed, RollbookError
 
 from .heartbeats import Heartbeats
 from .poller import Poller
-from .stream import Stream, frame
+from .stream import FrameStream, frame
 
 DATA, READ, LOST, BYE = b"D", b"R", b"L", b"B"
 _READ_FRAME = frame(READ)
@@ -135,7 +135,7 @@ class Peer:
         self.inbox: deque[bytes] = deque()
         self.unread = 0
         """Messages sent to the peer that it has not read."""
-        self.stream = Stream(peers.poller, self._on_frame, self._on_end)
+        self.stream = FrameStream(peers.poller, self._on_frame, self._on_end)
         self._peers = peers
 
     @property

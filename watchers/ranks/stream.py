@@ -27,7 +27,7 @@ def frame(kind: bytes, payload: bytes = b"") -> bytes:
     return _HEADER.pack(kind, len(payload)) + payload
 
 
-class Stream:
+class FrameStream:
     """Writes each frame whole and in order, and never waits: what the socket has no room for goes out later.
 
     Frames may be written before there is a socket. `on_end` is called once, with how the stream ended. Everything

@@ -13,7 +13,7 @@ from rollbook.discovery.format.keys import format_scope, parse_scope
 from ..fleet.selector import Selector
 from ..fleet.snapshot import Snapshot
 from ..outputs.feeds import HTTP_FEEDS, Format
-from ..outputs.options import Options
+from ..outputs.options import RenderOptions
 from .feed import Feed
 from .hub import Hub
 from .kept_feeds import KeptFeeds
@@ -67,4 +67,4 @@ async def _feed(hub: Hub, kept: KeptFeeds, format: Format, request: web.Request)
 @lru_cache(maxsize=256)
 def _renderer(format: Format, role: Role | None, departed: frozenset[str]) -> Callable[[Snapshot], bytes]:
     """The same function for the same arguments, since the encoder keeps its results by identity."""
-    return lambda snapshot: format.render(snapshot, Options(role=role, departed=departed)).content
+    return lambda snapshot: format.render(snapshot, RenderOptions(role=role, departed=departed)).content

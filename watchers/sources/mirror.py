@@ -27,14 +27,14 @@ from ..join.join import Join
 from .listing import PER_TURN, spans_of
 from .reflector import Reflector
 from .replica import Replica
-from .wipe_grace import History
+from .wipe_grace import Continuity
 
 # A large scope is audited less often, so that a watcher's load on etcd has a bound.
 _AUDITED_KEYS_PER_SECOND = 200
 
 _lists = meter.create_counter("rollbook.watch.lists", "{list}", "Lists of a scope, by cause")
 
-Ledger = dict[int, int]
+KeyRevisions = dict[int, int]
 """The revision of each key, by the key's hash, which takes a third of the key's memory."""
 
 
@@ -61,7 +61,7 @@ class Mirror(Replica):
         self._keys = keyspace(etcd)
         self._phase = Phase.CUT_OFF
         self._join = Join(self._keys)
-        self._ledger: Ledger = {}
+        self._ledger: KeyRevisions = {}
         self._backlog: deque[pb.Event] = deque()
         self._list_wanted = asyncio.Event()
 
@@ -179,19 +179,19 @@ class Mirror(Replica):
         self._join.calls_roll = False
         self.roll_call.set(revision)
 
-    async def _read(self, link: Link) -> tuple[Join, Ledger, int]:
+    async def _read(self, link: Link) -> tuple[Join, KeyRevisions, int]:
         def consume(kvs: Sequence[pb.KeyValue]) -> None:
             for kv in kvs:
                 join.set(key := kv.key, kv.value)
                 ledger[hash(key)] = kv.mod_revision
 
         while True:
-            join, ledger = Join(self._keys), Ledger()
+            join, ledger = Join(self._keys), KeyRevisions()
             vet = None if self._reflector.opened.is_set() else self._reflector.vet_early_list
             with suppress(Compacted):
                 return join, ledger, await scan(link, spans_of(self._keys, self._scope), consume, vet=vet)
 
-    def _history_of(self, ledger: Ledger, revision: int) -> History:
+    def _history_of(self, ledger: KeyRevisions, revision: int) -> Continuity:
         """Within one history the revision never falls, and an old key is never news."""
         applied, known = self._applied, self._ledger
         if not known:  # As after a start from the cache, which has no keys.
@@ -203,7 +203,7 @@ class Mirror(Replica):
         """Compare keys and revisions, without values. Some etcd versions lose watch events."""
         asked = time.monotonic()
         await self._progress.until(lambda: self._confirmed >= asked)  # So the events up to the head have arrived.
-        believed, stored = self._ledger.copy(), Ledger()
+        believed, stored = self._ledger.copy(), KeyRevisions()
         try:
             await scan(
                 link,
@@ -217,7 +217,7 @@ class Mirror(Replica):
         return stored == believed
 
 
-def _apply(event: pb.Event, after: int, join: Join, ledger: Ledger) -> None:
+def _apply(event: pb.Event, after: int, join: Join, ledger: KeyRevisions) -> None:
     kv = event.kv
     if kv.mod_revision > after:  # The list may be ahead of the watch.
         key = kv.key

@@ -19,7 +19,7 @@ from rollbook.discovery.format.keys import Scope, format_scope
 from ..fleet.entries import Entry
 from ..fleet.selector import ANY, Selector
 from .publisher import Publisher
-from .wipe_grace import History, WipeGrace
+from .wipe_grace import Continuity, WipeGrace
 
 RUNNING: dict["Replica", str] = {}
 """The scope of each replica in this process that no selector narrows, for its gauges."""
@@ -129,7 +129,7 @@ class Replica(ABC):
         self._grace.note(entries)
         self.view.stage(entries)
 
-    def _publish(self, revision: int, history: History | None = None, trouble: str = "") -> None:
+    def _publish(self, revision: int, history: Continuity | None = None, trouble: str = "") -> None:
         """`history` ends a list."""
         if history:
             listing, self._listing = self._listing, None

@@ -24,7 +24,7 @@ from ..wire.messages import selector_message
 from ..wire.updates import read_entries
 from .relay_reports import Opener, RelayReporter, reporting
 from .replica import Replica
-from .wipe_grace import History
+from .wipe_grace import Continuity
 
 Dial = Callable[[Server, pb.WatchRequest, Latest[Opener | None]], AsyncGenerator[pb.Update, None]]
 
@@ -53,7 +53,7 @@ class Subscription(Replica):
         self._errors: dict[object, RollbookError] = {}
         self._misses = 0  # Tries since a relay was last live.
         self._openers: Latest[Opener | None] = Latest(None)
-        self._history: History | None = None  # Of the list that is arriving.
+        self._history: Continuity | None = None  # Of the list that is arriving.
 
     @asynccontextmanager
     async def announcing(self, describe: Callable[[], Frontend], news: Latest[None]) -> AsyncIterator[None]:
@@ -124,7 +124,7 @@ class Subscription(Replica):
             others_are_untried = 0 < self._misses < _LEAST_TRIES
         return 0 if others_are_untried or not self._is_usable else self._timing.heartbeat * random.uniform(1, 3)
 
-    def _judge(self, server: Server, request: pb.WatchRequest, first: pb.Update, confirmed: float) -> History:
+    def _judge(self, server: Server, request: pb.WatchRequest, first: pb.Update, confirmed: float) -> Continuity:
         """How a relay's list relates to the view. Raises if it is older."""
         applied, is_live = _applied_by(first), first.status == pb.LIVE
         if applied >= self._applied and (is_live or confirmed > self._confirmed):

@@ -21,7 +21,7 @@ from ..fleet.entries import (
 )
 from ..fleet.snapshot import Snapshot
 
-History = Literal["same", "unknown", "new"]
+Continuity = Literal["same", "unknown", "new"]
 """How a list relates to the one before: from the same history of etcd, from another, or there is no telling."""
 
 Entries = dict[str, Entry | None]
@@ -91,7 +91,7 @@ class WipeGrace:
         self._noted = {}
         self._interrupted_at = min(self._interrupted_at, self._clock())
 
-    def correct(self, shown: Snapshot, listed: History | None = None) -> Entries:
+    def correct(self, shown: Snapshot, listed: Continuity | None = None) -> Entries:
         """For what was noted lately. With `listed`, that is a whole list, with None for what it lacks."""
         if not (self._noted or self._holds or listed):
             return {}
@@ -122,7 +122,7 @@ class WipeGrace:
         else:
             self._deadlines.pop(name, None)
 
-    def _hold_what_is_missing(self, shown: Snapshot, listed: Entries, history: History, now: float) -> None:
+    def _hold_what_is_missing(self, shown: Snapshot, listed: Entries, history: Continuity, now: float) -> None:
         self._extend_after_an_outage(now)
         missing = [shown.workers[name] for name, entry in listed.items() if _is_absent(entry) and name in shown.workers]
         wiped = history == "new" or (history == "unknown" and 2 * len(missing) > len(shown.workers))

@@ -23,14 +23,14 @@ from .portal import Portal
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Source = TypeVar("Source", Etcd, relay.Relay)
+S = TypeVar("S", Etcd, relay.Relay)
 
 
-class Connection(Generic[Source]):
+class Connection(Generic[S]):
     """An async connection, and the thread that runs it until the block ends. Any other thread may call it."""
 
-    def __init__(self, portal: Portal, source: Source) -> None:
-        self.source: Source = source
+    def __init__(self, portal: Portal, source: S) -> None:
+        self.source: S = source
         """The async connection, to pass to functions that `run` runs."""
         self._portal = portal
 
@@ -46,7 +46,7 @@ class Connection(Generic[Source]):
 
 
 @contextmanager
-def _connected(scope: AbstractAsyncContextManager[Source]) -> Iterator[Connection[Source]]:
+def _connected(scope: AbstractAsyncContextManager[S]) -> Iterator[Connection[S]]:
     with closing(Portal()) as portal, portal.entered(scope) as source:
         yield Connection(portal, source)
 

@@ -16,7 +16,7 @@ from .client import NO_SUCH_ROUTE, Client, NotReady, usable
 from .engine import POOLING_ROUTES, Engine, Facts, Row, one_model, set_weight_version
 from .metrics import Metrics
 from .vllm_core import Core
-from .vllm_gauges import CACHE, QUEUES, STARTED, STEPS, Gauges, Reading
+from .vllm_gauges import CACHE, QUEUES, STARTED, STEPS, Gauges, Scrape
 
 _ASLEEP = "vLLM is paused or asleep"
 # `/v1/models` counts in vLLM's latency histogram, so where no route can change it, it is read only this seldom.
@@ -37,7 +37,7 @@ class Vllm(Engine):
         super().__init__(client, rows)
         self._gauges = Gauges(client)
         self._core = Core(client, self._gauges)
-        self._earlier = self._reading = self._counted = Reading()
+        self._earlier = self._reading = self._counted = Scrape()
         self._counted_at = self._proved_at = 0.0
         self._recent_files = deque[float](maxlen=15)
         self._files_at_proof: float | None = None
@@ -151,10 +151,10 @@ class Vllm(Engine):
     def _why_asleep(self) -> str:
         return _ASLEEP if self._core.is_asleep else ""
 
-    def _may_have_request(self, reading: Reading) -> bool:
+    def _may_have_request(self, reading: Scrape) -> bool:
         return reading.files is None or reading.files > min(self._recent_files, default=0)
 
-    async def _read_count(self) -> Reading:
+    async def _read_count(self) -> Scrape:
         if (reading := await self._gauges.read()).requests is None:
             raise NotReady("failing", "/metrics gave no count")
         return reading

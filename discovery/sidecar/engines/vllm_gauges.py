@@ -16,7 +16,7 @@ _CONTROL_ROUTE = re.compile("pause|resume|sleep|wake|weight|checkpoint|collectiv
 _INFERENCE_ROUTE = re.compile("/v1/|generate|pooling|classify|score|rerank")
 
 
-class Reading(NamedTuple):
+class Scrape(NamedTuple):
     """The load, by one scrape. None stands for a series that is not there."""
 
     requests: int | None = None
@@ -26,7 +26,7 @@ class Reading(NamedTuple):
     files: float | None = None
     """Each connection is an open file, so this rises with a request that no step has shown yet."""
 
-    def stepped_since(self, earlier: "Reading") -> bool:
+    def stepped_since(self, earlier: "Scrape") -> bool:
         return bool(self.activity and earlier.activity) and self.activity != earlier.activity
 
 
@@ -56,12 +56,12 @@ class Gauges:
     def say_asleep(self) -> bool:
         return _is_asleep(self.latest)
 
-    async def read(self) -> Reading:
+    async def read(self) -> Scrape:
         metrics = await self._scrape(*QUEUES, *_ACTIVITY, CACHE, _SLEEP, _ANSWERED, STARTED, _FILES, _FINISHED)
         if metrics is None:
-            return Reading()
+            return Scrape()
         self.latest, requests = metrics, metrics.total(*QUEUES)
-        return Reading(
+        return Scrape(
             None if requests is None else int(requests),
             tuple(each.value for name in _ACTIVITY for each in metrics.series(name)),
             metrics.total(_ANSWERED, method="POST", status="2xx"),

@@ -42,7 +42,7 @@ class _Job(Struct):
     message: str | None = None
 
 
-class Listed(Struct):
+class RouterWorker(Struct):
     url: str
     id: str = ""
     model_id: str = UNKNOWN_MODEL
@@ -58,7 +58,7 @@ class Listed(Struct):
 
 
 class _List(Struct):
-    workers: list[Listed]
+    workers: list[RouterWorker]
     stats: dict[str, Any]
 
 
@@ -89,7 +89,7 @@ class RouterApi:
         self._ids: dict[str, str] = {}  # By URL, as SGLang's answered each addition.
         self._adding = anyio.CapacityLimiter(_AT_ONCE)
 
-    async def workers(self) -> dict[str, Listed]:
+    async def workers(self) -> dict[str, RouterWorker]:
         """By URL. A router that routes by data-parallel rank lists each as `URL@RANK`, and one stands for all."""
         kind, self.kind = self.kind, ""
         listed = self._read(_List, await self._call("GET", "/workers"))
@@ -116,11 +116,11 @@ class RouterApi:
             id = self._ids[worker.url] = self._read(_Accepted, (status, answer)).worker_id
             await self._until_done(id)
 
-    def can_remove(self, url: str, listed: Listed) -> bool:
+    def can_remove(self, url: str, listed: RouterWorker) -> bool:
         """SGLang's removes ranks only by the id that it gives when their URL is added, and doesn't list that."""
         return self.kind != "SGLang" or listed.url == url or url in self._ids
 
-    async def remove(self, url: str, listed: Listed) -> None:
+    async def remove(self, url: str, listed: RouterWorker) -> None:
         """Only a later list shows that it is gone."""
         name = url if self.kind == "vLLM" else listed.id if listed.url == url else self._ids[url]
         status, _ = await self._call("DELETE", f"/workers/{quote(name, safe='')}", allowed=(400, 404))
@@ -140,7 +140,7 @@ class RouterApi:
             await backoff.pause()
             with suppress(Unreachable):  # The job goes on, unless the router has restarted.
                 answer = await self._call("GET", f"/workers/{quote(id, safe='')}", allowed=(404,))
-                if answer[0] == 404 or not (job := self._read(Listed, answer).job_status):
+                if answer[0] == 404 or not (job := self._read(RouterWorker, answer).job_status):
                     return
                 if job.status == "failed":
                     raise RollbookError(self._quoted((job.message or "it failed").encode()))

@@ -6,7 +6,7 @@ from rollbook.discovery._support.tasks import gather
 from rollbook.discovery.errors import InvalidInput
 
 from ..notices import Notices
-from .api import UNKNOWN_MODEL, Listed, RouterApi
+from .api import UNKNOWN_MODEL, RouterApi, RouterWorker
 from .wanted import Wanted
 
 
@@ -20,7 +20,7 @@ class ForeignWorkers:
         self._api, self._notices = api, notices
         self._models: dict[str, set[str]] = {}
 
-    async def check(self, wanted: Wanted, foreign: dict[str, Listed]) -> None:
+    async def check(self, wanted: Wanted, foreign: dict[str, RouterWorker]) -> None:
         """Raises if one serves another model."""
         if not wanted.workers:
             return
@@ -39,6 +39,6 @@ class ForeignWorkers:
                     f" {min(names)!r} and not {model!r}; run a router for each model"
                 )
 
-    async def _learn(self, url: str, listed: Listed) -> None:
+    async def _learn(self, url: str, listed: RouterWorker) -> None:
         is_known = listed.model_id != UNKNOWN_MODEL
         self._models[url] = {listed.model_id} if is_known else await self._api.models_at(url)

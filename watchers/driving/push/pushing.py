@@ -19,18 +19,18 @@ from rollbook.discovery.format.frontends import EVERY_WORKER
 
 from ...fleet.snapshot import Snapshot
 from ...outputs.one_model import OneModel
-from ...outputs.options import Options
+from ...outputs.options import RenderOptions
 from ...watching import Watch
 from ..driven import Driven, driving
 from ..notices import Notices
-from .api import UNANSWERED, Addition, AlreadyListed, Listed, RouterApi
+from .api import UNANSWERED, Addition, AlreadyListed, RouterApi, RouterWorker
 from .foreign import ForeignWorkers
 from .ledger import Ledger
 from .wanted import Wanted, wanted_by
 
 _FIRST_PAUSE = 0.02
 
-Listing = dict[str, Listed]
+RouterWorkers = dict[str, RouterWorker]
 
 
 class Destination(NamedTuple):
@@ -53,7 +53,7 @@ async def push(
     connector = aiohttp.TCPConnector(force_close=True)  # A kept connection may lead to a router that is shutting down.
     async with aiohttp.ClientSession(connector=connector) as session:
         api = RouterApi(session, to.url, to.key, to.engine_key, timing)
-        options = Options(model=OneModel(fleet.where.model))
+        options = RenderOptions(model=OneModel(fleet.where.model))
         async with driving(fleet, f"push to {to.url}", timing) as driven, background() as tasks:
             await _Pusher(driven, api, to, options, tasks, say, Notices(warn), timing).run()
 
@@ -69,7 +69,7 @@ class _Pusher:
         driven: Driven,
         api: RouterApi,
         to: Destination,
-        options: Options,
+        options: RenderOptions,
         tasks: TaskGroup,
         say: Callable[[str], None],
         notices: Notices,
@@ -121,7 +121,7 @@ class _Pusher:
         if self._driven.is_trusted or not listing:
             await self._add_missing(wanted, listing, held)
 
-    def _note(self, listing: Listing) -> None:
+    def _note(self, listing: RouterWorkers) -> None:
         if self._api.kind != self._kind:
             self._kind = self._api.kind
             self._say(f"{self._api.url} is the {self._kind} router")
@@ -153,7 +153,7 @@ class _Pusher:
             ),
         )
 
-    def _spare(self, wanted: Wanted, listing: Listing) -> list[str]:
+    def _spare(self, wanted: Wanted, listing: RouterWorkers) -> list[str]:
         """Ours that should go. A role's last healthy ones stay until a successor is healthy, or requests would fail."""
         unserved = {each.worker_type for each in wanted.workers.values()}
         unserved -= {
@@ -175,14 +175,14 @@ class _Pusher:
         self._not_before = {key: when for key, when in self._not_before.items() if when > now}
         return [url for url in urls if (method, url) not in self._not_before]
 
-    async def _remove(self, url: str, listed: Listed) -> None:
+    async def _remove(self, url: str, listed: RouterWorker) -> None:
         self._not_before["DELETE", url], self._pause = time.monotonic() + self._timing.reload_pause, _FIRST_PAUSE
         if self._api.can_remove(url, listed):
             await self._api.remove(url, listed)
         elif url not in self._adding:  # For its id.
             self._start_adding(Addition(url, listed.model_id, listed.worker_type, listed.bootstrap_port))
 
-    async def _add_missing(self, wanted: Wanted, listing: Listing, held: Set[str]) -> None:
+    async def _add_missing(self, wanted: Wanted, listing: RouterWorkers, held: Set[str]) -> None:
         await self._foreign.check(wanted, {url: listing[url] for url in listing.keys() - self._ours})
         missing = self._due("POST", wanted.workers.keys() - held)
         if missing and not self._api.keeps_details:

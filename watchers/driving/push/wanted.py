@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...fleet.entries import Worker, as_worker, group_name_of, names_of
 from ...fleet.snapshot import Snapshot
 from ...outputs.http_workers import by_name, http_workers
-from ...outputs.options import Options
+from ...outputs.options import RenderOptions
 from .api import Addition
 
 
@@ -22,7 +22,7 @@ class Wanted(NamedTuple):
     """How the workers differ, where neither router can tell them apart."""
 
 
-def wanted_by(snapshot: Snapshot, options: Options) -> Wanted:
+def wanted_by(snapshot: Snapshot, options: RenderOptions) -> Wanted:
     """Raises if it can't tell which model the router is for."""
     callable = [worker for worker, _ in http_workers(by_name(snapshot), options.left_out)]
     options.left_out.update((each.name, "the router has no encode role") for each in callable if each.role == "encode")

@@ -8,7 +8,7 @@ from ...fleet.entries import Exclusion, Worker, failure_of, group_of
 from ...fleet.snapshot import Snapshot
 
 
-class Identity(Struct, frozen=True, gc=False):
+class Generation(Struct, frozen=True, gc=False):
     """A client and its requests are good for as long as this stays the same."""
 
     url: str
@@ -16,7 +16,7 @@ class Identity(Struct, frozen=True, gc=False):
     group_incarnation: str
 
     @classmethod
-    def of(cls, worker: Worker, snapshot: Snapshot) -> "Identity":
+    def of(cls, worker: Worker, snapshot: Snapshot) -> "Generation":
         group = group_of(snapshot.groups, worker)
         return cls(worker.url, worker.incarnation, group.incarnation if group else "")
 
@@ -27,7 +27,7 @@ class Loss(NamedTuple):
     """False where it may have ended in order, with its last answers still on their way."""
 
 
-def loss_of(name: str, was: Identity, snapshot: Snapshot, narrowed: bool) -> Loss | None:
+def loss_of(name: str, was: Generation, snapshot: Snapshot, narrowed: bool) -> Loss | None:
     verdict = snapshot.get(name)
     if verdict is None:
         # A narrowed watch also loses a worker that merely stops matching.

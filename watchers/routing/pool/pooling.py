@@ -24,7 +24,7 @@ from .roster import Roster
 from .sweeper import Sweeper
 from .ticket import Cleanup, Issuer, Ticket
 from .waiting import Queue
-from .worker_client import Claim, WorkerClient, WorkerLost
+from .worker_client import Binding, WorkerClient, WorkerLost
 
 C = TypeVar("C")
 T = TypeVar("T")
@@ -247,7 +247,7 @@ class Pool(Generic[C]):
 
     async def _checkout(self, request: Request) -> Ticket[C]:
         ticket = await self._issue(request)
-        self._sweeper.watch(ticket._claim)
+        self._sweeper.watch(ticket._binding)
         return ticket
 
     async def _issue(self, request: Request) -> Ticket[C]:
@@ -266,14 +266,14 @@ class Pool(Generic[C]):
                 return ticket
         raise picker.nothing_for(request)
 
-    def _take_back(self, member: WorkerClient[C], claim: Claim, cleanups: Sequence[Cleanup], dropped: bool) -> None:
+    def _take_back(self, member: WorkerClient[C], binding: Binding, cleanups: Sequence[Cleanup], dropped: bool) -> None:
         # The garbage collector can strike in the middle of a pick.
         if dropped or threading.get_ident() != self._thread:
             with suppress(RuntimeError):  # The loop has ended, and the pool with it.
-                self._loop.call_soon_threadsafe(self._take_back, member, claim, cleanups, False)
+                self._loop.call_soon_threadsafe(self._take_back, member, binding, cleanups, False)
         else:
-            self._sweeper.forget(claim)
-            self._roster.release(member, claim, cleanups)
+            self._sweeper.forget(binding)
+            self._roster.release(member, binding, cleanups)
 
 
 class _Acquisition(Generic[C]):

@@ -19,10 +19,10 @@ from ...fleet.index import matching
 from ...fleet.snapshot import Snapshot
 from ...watching import Watch
 from .factory import ClientFactory
-from .loss_rule import Identity, loss_of
+from .loss_rule import Generation, loss_of
 from .picker import Picker
 from .ticket import Cleanup, settle
-from .worker_client import Claim, WorkerClient, WorkerLost
+from .worker_client import Binding, WorkerClient, WorkerLost
 
 C = TypeVar("C")
 
@@ -51,7 +51,7 @@ class Roster(Generic[C]):
         self._finishing: dict[str, set[WorkerClient[C]]] = {}
         self._chores = deque[tuple[Any, ...]]()  # Each is an async function, and its arguments.
         self._a_chore_came = Condition()
-        self._cleanups: dict[Claim, list[Cleanup]] = {}  # Those of released tickets that have yet to run.
+        self._cleanups: dict[Binding, list[Cleanup]] = {}  # Those of released tickets that have yet to run.
         self._a_client_closed = Condition()
         for name, worker in matching(picker.snapshot, picker.where).items():
             self._follow(name, worker)
@@ -59,13 +59,13 @@ class Roster(Generic[C]):
     def in_flight(self) -> dict[str, int]:
         counts = Counter[str]()
         for member in itertools.chain(self._picker.serving.values(), self._retired):
-            counts[member.worker.name] += len(member.claims)
+            counts[member.worker.name] += len(member.bindings)
         return dict(+counts)
 
     def leaving(self) -> list[Worker]:
         """Those that take no more requests by the watch's newest snapshot, and still have some."""
         self.catch_up()
-        return [member.worker for member in set().union(*self._finishing.values()) if member.claims]
+        return [member.worker for member in set().union(*self._finishing.values()) if member.bindings]
 
     def catch_up(self) -> None:
         """Apply the watch's newest snapshot."""
@@ -94,14 +94,14 @@ class Roster(Generic[C]):
             self._judge_requests(member, self._drained_grace)
         self._picker.changed()
 
-    def release(self, member: WorkerClient[C], claim: Claim, cleanups: Sequence[Cleanup]) -> None:
+    def release(self, member: WorkerClient[C], binding: Binding, cleanups: Sequence[Cleanup]) -> None:
         """A request ends when its clean-ups have run, so that they find the client open."""
         if cleanups:
-            self._cleanups[claim] = list(cleanups)
-            self._plan(self._release_clean, member, claim)
+            self._cleanups[binding] = list(cleanups)
+            self._plan(self._release_clean, member, binding)
             return
-        member.release(claim)
-        if member.retired and not member.claims:
+        member.release(binding)
+        if member.retired and not member.bindings:
             self.news.set(None)
             self._close_if_finished(member)
         self._picker.changed()
@@ -134,11 +134,11 @@ class Roster(Generic[C]):
     async def close_the_rest(self) -> None:
         """The requests that outlasted the pool, and then their clients."""
         members = list(self._retired)
-        for claim in [claim for member in members for claim in member.claims]:
-            if release := claim.release and claim.release():
+        for binding in [binding for member in members for binding in member.bindings]:
+            if release := binding.release and binding.release():
                 release()
         with anyio.CancelScope(shield=True):
-            await gather([partial(self._clean_up, claim) for claim in self._cleanups])
+            await gather([partial(self._clean_up, binding) for binding in self._cleanups])
             await gather([partial(self._close_client, member) for member in members])
 
     def _plan(self, *chore: Any) -> None:
@@ -151,7 +151,7 @@ class Roster(Generic[C]):
             if member:
                 self._retire(member)
             return
-        if member and (member.identity is None or member.identity == Identity.of(worker, self._picker.snapshot)):
+        if member and (member.generation is None or member.generation == Generation.of(worker, self._picker.snapshot)):
             member.worker = worker
             self._picker.offer(member)
             return
@@ -167,36 +167,36 @@ class Roster(Generic[C]):
         self._picker.withhold(member)
         self._picker.departed.add(member.worker)
         self._close_if_finished(member)
-        if member.claims:
+        if member.bindings:
             for name in _names_of(member.worker):
                 self._finishing.setdefault(name, set()).add(member)
             self._judge_requests(member, grace=0)
 
     def _judge_requests(self, member: WorkerClient[C], grace: float) -> None:
-        if not (member.claims and member.identity):
+        if not (member.bindings and member.generation):
             return
-        if loss := loss_of(member.worker.name, member.identity, self._picker.snapshot, self._fleet.where.narrows):
+        if loss := loss_of(member.worker.name, member.generation, self._picker.snapshot, self._fleet.where.narrows):
             member.fail(partial(WorkerLost, member.worker, loss.cause), 0 if loss.is_failure else grace)
         else:
             member.reprieve()
 
     async def _make_client(self, member: WorkerClient[C]) -> None:
-        member.identity = Identity.of(member.worker, self._picker.snapshot)
+        member.generation = Generation.of(member.worker, self._picker.snapshot)
         await member.make(self._factory, self._picker.changed)
         if member.retired:
             self._close_if_finished(member)
         else:
             self._picker.offer(member)
 
-    async def _release_clean(self, member: WorkerClient[C], claim: Claim) -> None:
-        await self._clean_up(claim)
-        self.release(member, claim, ())
+    async def _release_clean(self, member: WorkerClient[C], binding: Binding) -> None:
+        await self._clean_up(binding)
+        self.release(member, binding, ())
 
-    async def _clean_up(self, claim: Claim) -> None:
+    async def _clean_up(self, binding: Binding) -> None:
         with anyio.move_on_after(_CLEANUP_TIMEOUT):
-            while self._cleanups[claim]:
-                await settle(self._cleanups[claim].pop())
-        del self._cleanups[claim]
+            while self._cleanups[binding]:
+                await settle(self._cleanups[binding].pop())
+        del self._cleanups[binding]
 
     def _close_if_finished(self, member: WorkerClient[C]) -> None:
         if member.is_finished:

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import time
 
-from .worker_client import Claim
+from .worker_client import Binding
 
 _INTERVAL = 0.1
 # Collecting takes at most this part of the time.
@@ -19,17 +19,17 @@ class Sweeper:
     """
 
     def __init__(self) -> None:
-        self._suspicions: dict[Claim, int] = {}
+        self._suspicions: dict[Binding, int] = {}
         self._is_planned = False
 
-    def watch(self, claim: Claim) -> None:
-        claim.note_user()
-        self._suspicions[claim] = 0
+    def watch(self, binding: Binding) -> None:
+        binding.note_user()
+        self._suspicions[binding] = 0
         if not self._is_planned:
             self._plan(_INTERVAL)
 
-    def forget(self, claim: Claim) -> None:
-        self._suspicions.pop(claim, None)
+    def forget(self, binding: Binding) -> None:
+        self._suspicions.pop(binding, None)
 
     def _plan(self, delay: float) -> None:
         self._is_planned = True
@@ -37,9 +37,9 @@ class Sweeper:
 
     def _sweep(self) -> None:
         started, is_due = time.monotonic(), False
-        for claim, count in self._suspicions.items():
-            user = claim.user and claim.user()
-            count = self._suspicions[claim] = 0 if user and not user.done() else count + 1
+        for binding, count in self._suspicions.items():
+            user = binding.user and binding.user()
+            count = self._suspicions[binding] = 0 if user and not user.done() else count + 1
             is_due |= count > 1 and count.bit_count() == 1
         if is_due:
             gc.collect()

@@ -14,7 +14,7 @@ from rollbook.discovery._support.telemetry import log
 from rollbook.discovery.errors import Closed, RollbookError
 
 from .connection_errors import Fault, fault_in
-from .worker_client import Claim, WorkerClient, WorkerLost
+from .worker_client import Binding, WorkerClient, WorkerLost
 
 C = TypeVar("C")
 T = TypeVar("T")
@@ -26,7 +26,7 @@ Cleanup = Callable[[], object]
 class Issuer(Generic[C]):
     """What a ticket needs of its pool."""
 
-    take_back: Callable[[WorkerClient[C], Claim, Sequence[Cleanup], bool], None]
+    take_back: Callable[[WorkerClient[C], Binding, Sequence[Cleanup], bool], None]
     """From any thread. The flag says that the garbage collector may be the caller."""
     blame: Callable[[WorkerClient[C], Fault], None]
     on_lost: "Callable[[Ticket[C]], object] | None"
@@ -41,7 +41,7 @@ class Ticket(Generic[C]):
 
     __slots__ = (
         "__weakref__",
-        "_claim",
+        "_binding",
         "_cleanups",
         "_is_released",
         "_issuer",
@@ -54,7 +54,7 @@ class Ticket(Generic[C]):
     def __init__(self, member: WorkerClient[C], issuer: Issuer[C]) -> None:
         self.worker = member.worker
         self.client = member.made[0]
-        self._member, self._issuer, self._claim = member, issuer, member.bind()
+        self._member, self._issuer, self._binding = member, issuer, member.bind()
         self._cleanups: tuple[Cleanup, ...] = ()
         self._is_released = False
 
@@ -64,18 +64,18 @@ class Ticket(Generic[C]):
     def __del__(self) -> None:
         if not self._is_released:
             self._is_released = True
-            self._issuer.take_back(self._member, self._claim, self._cleanups, True)
+            self._issuer.take_back(self._member, self._binding, self._cleanups, True)
 
     @property
     def error(self) -> RollbookError | None:
         """Set if the request is to end with the worker."""
-        return self._claim.error
+        return self._binding.error
 
     def release(self) -> None:
         """The request has ended. This can be called more than once, and from any thread."""
         if not self._is_released:
             self._is_released = True
-            self._issuer.take_back(self._member, self._claim, self._cleanups, False)
+            self._issuer.take_back(self._member, self._binding, self._cleanups, False)
 
     def on_release(self, cleanup: Callable[[], object]) -> None:
         """Have the pool call `cleanup`, such as a response's `close` or `aclose`, however the ticket ends.
@@ -84,14 +84,14 @@ class Ticket(Generic[C]):
         """
         self._check()
         self._cleanups += (cleanup,)
-        self._claim.release = weakref.WeakMethod(self.release)
+        self._binding.release = weakref.WeakMethod(self.release)
 
     async def run(self, work: Awaitable[T]) -> T:
         """Await something that talks to the worker. A connection that fails is `WorkerLost` too."""
         if self._is_released and inspect.iscoroutine(work):
             work.close()
         scope = self._enter()
-        self._claim.note_user()
+        self._binding.note_user()
         try:
             with scope:
                 result = await work
@@ -103,12 +103,12 @@ class Ticket(Generic[C]):
                 raise
             self._issuer.blame(self._member, fault)
             if isinstance(error, WorkerLost):
-                self._claim.error = error
+                self._binding.error = error
             else:  # Only the type: the client's own message could hold its credentials.
-                self._claim.error = WorkerLost(self.worker, f"the connection failed with {type(error).__name__}")
-                self._claim.error.__cause__ = error
+                self._binding.error = WorkerLost(self.worker, f"the connection failed with {type(error).__name__}")
+                self._binding.error.__cause__ = error
         finally:
-            self._claim.scopes.remove(scope)
+            self._binding.scopes.remove(scope)
         await self._end_with_worker()
         assert self.error
         raise self.error
@@ -125,8 +125,8 @@ class Ticket(Generic[C]):
 
     async def __aenter__(self) -> Self:
         self._scope = self._enter().__enter__()
-        if self._claim.user:
-            self._claim.note_user()
+        if self._binding.user:
+            self._binding.note_user()
         return self
 
     async def __aexit__(
@@ -141,7 +141,7 @@ class Ticket(Generic[C]):
             elif fault_in(error) == "unreachable":  # A broken connection may be the one to the block's own caller.
                 self._issuer.blame(self._member, "unreachable")
         finally:
-            self._claim.scopes.remove(self._scope)
+            self._binding.scopes.remove(self._scope)
             self.release()
         if was_ended and self.error:
             raise self.error from None
@@ -152,7 +152,7 @@ class Ticket(Generic[C]):
 
     def _enter(self) -> anyio.CancelScope:
         self._check()
-        self._claim.scopes.append(scope := anyio.CancelScope(deadline=self._claim.deadline))
+        self._binding.scopes.append(scope := anyio.CancelScope(deadline=self._binding.deadline))
         return scope
 
     async def _end_with_worker(self) -> None:

@@ -15,7 +15,7 @@ from rollbook.discovery.errors import RollbookError
 
 from ...fleet.entries import Worker
 from .factory import ClientFactory
-from .loss_rule import Identity
+from .loss_rule import Generation
 
 C = TypeVar("C")
 
@@ -30,7 +30,7 @@ class WorkerLost(RollbookError, ConnectionError):
         self.worker = worker
 
 
-class Claim:
+class Binding:
     """The pool's side of a ticket. It doesn't keep the ticket alive, so that one which is dropped can be noticed."""
 
     __slots__ = ("deadline", "error", "release", "scopes", "user")
@@ -65,9 +65,9 @@ class WorkerClient(Generic[C]):
         "_making",
         "_max_in_flight",
         "_reported",
-        "claims",
+        "bindings",
         "failure",
-        "identity",
+        "generation",
         "is_full",
         "load",
         "made",
@@ -78,7 +78,7 @@ class WorkerClient(Generic[C]):
 
     def __init__(self, worker: Worker, max_in_flight: float) -> None:
         self.worker = worker
-        self.identity: Identity | None = None
+        self.generation: Generation | None = None
         """Fixed when the making of its client starts."""
         self.load = 0.0
         """The requests in flight here, plus what the caller has reported."""
@@ -90,27 +90,27 @@ class WorkerClient(Generic[C]):
         """Grows with each failed connection, until a request succeeds."""
         self.retired = False
         """It takes no more requests."""
-        self.claims: set[Claim] = set()
+        self.bindings: set[Binding] = set()
         self._max_in_flight = max_in_flight
         self._reported = 0.0
         self._making: anyio.CancelScope | None = None
 
-    def bind(self) -> Claim:
-        self.claims.add(claim := Claim())
+    def bind(self) -> Binding:
+        self.bindings.add(binding := Binding())
         self.report_load(self._reported)
-        return claim
+        return binding
 
-    def release(self, claim: Claim) -> None:
-        self.claims.remove(claim)
+    def release(self, binding: Binding) -> None:
+        self.bindings.remove(binding)
         self.report_load(self._reported)
 
     def report_load(self, elsewhere: float) -> None:
-        own = len(self.claims)
+        own = len(self.bindings)
         self._reported, self.load, self.is_full = elsewhere, own + elsewhere, own >= self._max_in_flight
 
     @property
     def is_finished(self) -> bool:
-        return self.retired and not self.claims and self._making is None
+        return self.retired and not self.bindings and self._making is None
 
     def retire(self) -> None:
         self.retired = True
@@ -120,16 +120,16 @@ class WorkerClient(Generic[C]):
     def fail(self, error: Callable[[], RollbookError], grace: float = 0) -> None:
         """End the requests that are still there after `grace` seconds."""
         deadline = anyio.current_time() + grace
-        for claim in self.claims:
-            if deadline < claim.deadline:
-                claim.end(error(), deadline)
+        for binding in self.bindings:
+            if deadline < binding.deadline:
+                binding.end(error(), deadline)
 
     def reprieve(self) -> None:
         """The worker is back as it was, so the requests that were to end with it run on."""
         now = anyio.current_time()
-        for claim in self.claims:
-            if claim.deadline > now:
-                claim.end(None, math.inf)
+        for binding in self.bindings:
+            if binding.deadline > now:
+                binding.end(None, math.inf)
 
     async def make(self, factory: ClientFactory[C], failed: Callable[[], None]) -> None:
         """Until there is a client, or it is retired."""

@@ -28,7 +28,7 @@ class _Topic:
     complaint: str = ""
 
 
-class Exchange:
+class AdsExchange:
     """At most one response of each type is under way, so a slow client gets merged changes and holds no queue.
 
     Only endpoints that changed are sent. Clusters go before their endpoints, and before the routes that list them.

@@ -16,7 +16,7 @@ from ...outputs.xds import xds_pb2 as pb
 from ..context import Context, host_of
 from ..feed import Feed
 from ..hub import Hub
-from .exchange import Exchange
+from .exchange import AdsExchange
 from .gateway import Gateway
 from .node import Version, read_node
 
@@ -50,7 +50,7 @@ class _Stream:
 
     def __init__(self, hub: Hub, feed: Feed, gateway: Gateway, me: Frontend, context: Context) -> None:
         self._hub, self._feed, self._gateway, self._me, self._context = hub, feed, gateway, me, context
-        self._exchange = Exchange(gateway.table)
+        self._exchange = AdsExchange(gateway.table)
         self._news = Latest(None)
         self._had: int | None = None
         """The newest revision in what it brought along."""
