@@ -169,8 +169,11 @@ async def test_a_deleted_record_is_put_back(cluster, etcd):
         await eventually(lambda: kinds(etcd))
 
 
-async def test_a_record_that_cannot_be_read_holds_a_drain_up(etcd):
-    await write(etcd, {b"v1/frontends/prod/x": b'{"format": 2}'})
+@pytest.mark.parametrize(
+    "record", [b'{"format": 2}', b'{"format": 1, "frontends": [{"id": "x", "kind": "pool", "scope": "a.b.c.d"}]}']
+)
+async def test_a_record_that_cannot_be_read_holds_a_drain_up(etcd, record):
+    await write(etcd, {b"v1/frontends/prod/x": record})
     async with idle_worker(etcd) as me, draining(etcd, me.id) as watched:
         await watched.waits_for("unreadable v1/frontends/prod/x")
 

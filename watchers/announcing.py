@@ -17,7 +17,7 @@ from rollbook.discovery.errors import InvalidInput
 from rollbook.discovery.format.frontends import MAX_NAME, Frontend, bounded
 from rollbook.discovery.format.keys import format_scope
 
-from .fleet.entries import Worker, group_name_of
+from .fleet.entries import Worker, own_and_group_names
 from .fleet.snapshot import Snapshot
 from .watching import Watch
 
@@ -47,7 +47,7 @@ async def answering_roll_calls(
     def describe() -> Frontend:
         nonlocal me
         if is_current():
-            using = bounded(name for each in leaving() for name in (each.name, group_name_of(each)) if name)
+            using = bounded(name for each in leaving() for name in own_and_group_names(each))
             me = replace(me, applied=upstream.roll_call.value, using=using)
         return me
 

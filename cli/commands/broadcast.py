@@ -8,6 +8,7 @@ import msgspec
 from typer import Argument, Option
 
 from rollbook.discovery import InvalidInput
+from rollbook.discovery._support.decoding import UNREADABLE
 from rollbook.discovery._support.secrets import bearer, secret_from_env
 from rollbook.watchers import Selector, routing
 from rollbook.watchers.routing import BroadcastResult, HttpError, Outcome
@@ -48,7 +49,7 @@ async def broadcast(
     if data is not None:
         try:
             options["json"] = msgspec.json.decode(data)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except UNREADABLE as error:
             raise InvalidInput(f"--data is not JSON: {error}") from None
     selector, done = Selector.parse(where or ()), count(1)
 

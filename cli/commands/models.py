@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from rollbook.discovery import InvalidInput, Unreachable
+from rollbook.discovery._support.prose import first_few
 from rollbook.discovery._support.secrets import secret_from_env
 from rollbook.discovery.format.keys import parse_scope
 from rollbook.watchers import Selector, connect_relay
@@ -18,8 +19,6 @@ from ..output import age, print_json, print_table, say, warn
 from ..runner import CANNOT_KNOW, FAILED, command
 from ..tables import capacity, standing
 from ..watching import watched
-
-_MOST_NAMED = 5
 
 
 @command()
@@ -75,8 +74,7 @@ def _verdict(found: list[ModelReport], is_live: bool) -> int:
     if not is_live:
         return CANNOT_KNOW
     if unwell := [each.name for each in found if not each.is_well]:
-        more = f" and {len(unwell) - _MOST_NAMED} more" * (len(unwell) > _MOST_NAMED)
-        warn(f"down or below the minimum: {', '.join(unwell[:_MOST_NAMED])}{more}")
+        warn(f"down or below the minimum: {first_few(unwell)}")
     elif not found:
         warn("there is no model")
     return FAILED if unwell or not found else 0

@@ -29,6 +29,14 @@ def read_text(path: Path) -> str:
 
 
 def read_table(path: Path) -> dict[str, Any]:
+    """An error starts with the path."""
+    try:
+        return _parse_table(path)
+    except InvalidInput as error:
+        raise InvalidInput(f"{path}: {error}") from None
+
+
+def _parse_table(path: Path) -> dict[str, Any]:
     if (parse := _PARSERS.get(path.suffix.lower())) is None:
         raise InvalidInput("the file's name must end in .toml, .yaml, .yml or .json")
     text = read_text(path)

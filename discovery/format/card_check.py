@@ -2,15 +2,14 @@
 
 import string
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
+from .._support.decoding import UNREADABLE, decode
 from ..errors import InvalidInput
 from .cards import U32_MAX, ModelCard, Role, RuntimeConfig
-
-T = TypeVar("T")
 
 MAX_DATA_PARALLEL_SIZE = 4096
 # Dynamo's JSON parser stops at 128 levels, envelope included.
@@ -47,15 +46,6 @@ _raw_configs = msgspec.json.Decoder(_RawConfig)
 _anything = msgspec.json.Decoder()
 
 
-def decode(decoder: "msgspec.json.Decoder[T]", data: bytes) -> T:
-    try:
-        return decoder.decode(data)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise InvalidInput(str(error)[:300]) from None
-    except RecursionError:
-        raise InvalidInput(f"the JSON is nested more than {MAX_NESTING} deep") from None
-
-
 class _Precedent:
     """A valid card. Replicas' cards mostly differ from it only in the runtime config, and then only that is read."""
 
@@ -78,7 +68,7 @@ class _Precedent:
             return None
         try:
             return _configs.decode(config)
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
+        except UNREADABLE:
             return None  # The whole check names the cause, if there is one.
 
 

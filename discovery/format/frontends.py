@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import msgspec
 from msgspec import Struct
 
-from .card_check import decode
+from .._support.decoding import decode
+from .keys import parse_scope
 from .records import FORMAT, check_format
 
 EVERY_WORKER = "*"
@@ -49,6 +50,8 @@ _records = msgspec.json.Decoder(FrontendRecord)
 def read_frontend_record(value: bytes) -> FrontendRecord:
     record = decode(_records, value)
     check_format(record.format)
+    for scope in {each.scope for each in record.frontends}:
+        parse_scope(scope)
     return record
 
 

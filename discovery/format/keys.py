@@ -47,6 +47,11 @@ def format_scope(scope: Scope) -> str:
     return ".".join((f"{scope[0]}/", *scope[1:]) if scope and "." in scope[0] else scope)
 
 
+def overlap(one: Scope, other: Scope) -> bool:
+    """Whether a worker can be in both."""
+    return one[: len(other)] == other[: len(one)]
+
+
 def parse_endpoint(text: str) -> str:
     parts = _split_path(text)
     if len(parts) != 3:

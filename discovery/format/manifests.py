@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from .card_check import decode
+from .._support.decoding import decode
 from .records import check_format
 
 MAX_SPLITS = 32

@@ -3,6 +3,7 @@
 import msgspec
 from msgspec import Raw
 
+from .._support.decoding import raw_fields
 from ..errors import InvalidInput
 from .records import Hold, Mark, own_record, rewritten
 
@@ -13,7 +14,7 @@ def mark_record(mark: Mark, previous: bytes) -> bytes:
     """It keeps the fields of the previous record, and of its holds, that we don't know."""
     record = own_record(mark)
     if previous:
-        fields = msgspec.json.decode(rewritten(previous, mark), type=dict[str, Raw])
+        fields = raw_fields.decode(rewritten(previous, mark))
         if mark.holds:
             before = msgspec.json.decode(previous, type=_RawHolds).holds
             holds = {name: Raw(_hold_record(hold, before.get(name))) for name, hold in sorted(mark.holds.items())}

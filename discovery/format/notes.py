@@ -6,6 +6,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Raw, Struct
 
+from .._support.decoding import UNREADABLE, raw_fields
 from .holds import merged
 from .records import Lifecycle, Mark
 
@@ -43,11 +44,10 @@ class Notes(Struct, frozen=True, omit_defaults=True, gc=False):
 
 _NO_NOTES = Notes()
 _notes = msgspec.json.Decoder(Notes)
-_fields = msgspec.json.Decoder(dict[str, Raw])
 
 
 def read_notes(lifecycle: bytes) -> Notes:
-    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+    with suppress(*UNREADABLE):
         return _notes.decode(lifecycle)
     return _NO_NOTES
 
@@ -79,7 +79,7 @@ def effective_mark(stored: Mark | None, kept: KeptMark | None) -> Mark | None:
 
 def with_note(lifecycle: bytes, name: str, value: object) -> bytes:
     """The record with this note set, or without it if the value is empty."""
-    fields = _fields.decode(lifecycle)
+    fields = raw_fields.decode(lifecycle)
     fields.pop(name, None)
     if value:
         fields[name] = Raw(msgspec.json.encode(value, order="deterministic"))

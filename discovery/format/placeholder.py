@@ -10,8 +10,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from .._support.decoding import decode
 from ..errors import InvalidInput
-from .card_check import decode
 
 
 class _Placeholder(Struct):

@@ -9,8 +9,8 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Raw, Struct
 
+from .._support.decoding import decode, raw_fields
 from ..errors import InvalidInput
-from .card_check import decode
 from .cards import U32, U64, Role
 from .frozen import NOTHING, freeze
 from .keys import split_name
@@ -196,7 +196,6 @@ _instances = msgspec.json.Decoder(_Instance)
 _envelopes = msgspec.json.Decoder(_Envelope)
 _lifecycles = msgspec.json.Decoder(Lifecycle)
 _marks = msgspec.json.Decoder(Mark)
-_fields = msgspec.json.Decoder(dict[str, Raw])
 
 
 def _read_addressed(decoder: "msgspec.json.Decoder[A]", name: str, value: bytes) -> A:
@@ -259,12 +258,12 @@ def own_record(record: Struct) -> bytes:
 
 def rewritten(stored: bytes, record: Struct) -> bytes:
     """The record, with whatever fields of the stored one its type doesn't know. They may be a newer writer's."""
-    return msgspec.json.encode(unknown_fields(stored, type(record)) | _fields.decode(own_record(record)))
+    return msgspec.json.encode(unknown_fields(stored, type(record)) | raw_fields.decode(own_record(record)))
 
 
 def unknown_fields(stored: bytes, kind: type[Struct]) -> dict[str, Raw]:
     with suppress(InvalidInput):
-        return {name: raw for name, raw in decode(_fields, stored).items() if name not in kind.__struct_fields__}
+        return {name: raw for name, raw in decode(raw_fields, stored).items() if name not in kind.__struct_fields__}
     return {}
 
 

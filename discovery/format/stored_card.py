@@ -9,8 +9,9 @@ import msgspec
 from msgspec import Raw, Struct
 
 from .._support.cache import ParseCache
+from .._support.decoding import decode, raw_fields
 from ..errors import InvalidInput
-from .card_check import check_card, decode
+from .card_check import check_card
 from .cards import ModelCard, Role, RuntimeConfig, slugify
 
 # Caches that count entries keep many of these, and few that are larger.
@@ -20,7 +21,6 @@ _whole = msgspec.json.Decoder(ModelCard)
 _config_only: Any = msgspec.json.Decoder(
     msgspec.defstruct("Card", [("runtime_config", RuntimeConfig, RuntimeConfig())])
 )
-_fields = msgspec.json.Decoder(dict[str, Raw])
 
 
 class StoredCard(Struct, frozen=True, eq=False, gc=False):
@@ -118,9 +118,9 @@ def _set_only(fields: dict[str, Any]) -> dict[str, Any]:
 
 def with_taints(record: bytes, taints: Iterable[str]) -> bytes:
     """A card record with other taints. All else stays as spelled, or Dynamo's watchers refuse the change."""
-    envelope = decode(_fields, record)
-    card = decode(_fields, bytes(envelope.get("card_json", b"")))
-    config = decode(_fields, bytes(card.get("runtime_config", b"{}")))
+    envelope = decode(raw_fields, record)
+    card = decode(raw_fields, bytes(envelope.get("card_json", b"")))
+    config = decode(raw_fields, bytes(card.get("runtime_config", b"{}")))
     config["taints"] = Raw(msgspec.json.encode(sorted(taints)))
     card["runtime_config"] = Raw(msgspec.json.encode(config))
     envelope["card_json"] = Raw(msgspec.json.encode(card))

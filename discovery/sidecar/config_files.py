@@ -39,7 +39,7 @@ class _Config(_Worker, frozen=True, kw_only=True):
 
 
 def read_card_file(path: Path) -> Fields:
-    fields = _read(path)
+    fields = read_table(path)
     mistakes = list(_schema(_Card).mistakes(fields))
     try:
         fields = _with_stored_name(_without(fields, mistakes))
@@ -52,7 +52,7 @@ def read_card_file(path: Path) -> Fields:
 
 def read_config_file(path: Path, flags: Fields | None = None) -> list[WorkerSpec]:
     """One worker's fields; or a list `workers`, for which the other fields are defaults. Flags override both."""
-    shared, flags = _read(path), flags or {}
+    shared, flags = read_table(path), flags or {}
     has_list, listed = "workers" in shared, shared.pop("workers", [{}])
     mistakes: list[Mistake] = []
     if not isinstance(listed, list) or not 1 <= len(listed) <= MAX_WORKERS:
@@ -111,13 +111,6 @@ def _advice(record: type[Struct]) -> Callable[[Place], str | None]:
         return "it belongs under group" if card and not table and name in Membership.__struct_fields__[1:] else None
 
     return advise
-
-
-def _read(path: Path) -> Fields:
-    try:
-        return read_table(path)
-    except InvalidInput as error:
-        raise InvalidInput(f"{path}: {error}") from None
 
 
 def _checked(fields: Fields) -> tuple[WorkerSpec | None, list[Mistake]]:

@@ -13,7 +13,7 @@ from .._support.tasks import background, gather
 from .._support.telemetry import log
 from ..errors import EtcdError, InvalidInput
 from ..format.cards import ModelCard
-from ..format.records import State
+from ..format.records import State, is_cordoned
 from ..registrar.desired import MAX_ADAPTER_NAME, MAX_ADAPTERS
 from ..registrar.registration import Registration
 from .config import Fields, WorkerSpec, merged
@@ -28,7 +28,7 @@ _NO_MODEL = "each model that the engine can serve is a worker of its own"
 
 
 def is_held(me: Registration) -> bool:
-    return bool(me.mark and me.mark.cordoned)
+    return is_cordoned(me.mark)
 
 
 class Listing:

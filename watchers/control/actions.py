@@ -17,7 +17,7 @@ from rollbook.discovery.registrar import marks
 from rollbook.discovery.registrar.mark_plan import Edit, clear
 from rollbook.discovery.registrar.worker_keys import keyspace
 
-from ..fleet.entries import as_worker, has_departed, is_foreign, namespace_of
+from ..fleet.entries import ModelKey, as_worker, has_departed, is_foreign, namespace_of
 from ..fleet.selector import ANY, Selector
 from ..fleet.snapshot import Snapshot
 from .budgets import describe_holds
@@ -182,10 +182,10 @@ async def prune_marks(
     return await for_each(due, prune)
 
 
-async def clear_last_words(etcd: Etcd, scope: str = "", model: str = "") -> list[tuple[str, str]]:
+async def clear_last_words(etcd: Etcd, scope: str = "", model: str = "") -> list[ModelKey]:
     """Remove what crashed workers have left behind, and give the namespace and name of each model that had any."""
     listed = await read_excerpt(etcd, scope, Excerpt.add_marked_or_leaving)
-    keys, cleared = keyspace(etcd), list[tuple[str, str]]()
+    keys, cleared = keyspace(etcd), list[ModelKey]()
 
     async def remove(link: Link, key: bytes) -> None:
         await link.txn([ops.delete(Span(key))], [ops.none_newer(Span(key), listed.revision)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
+from rollbook.discovery._support.prose import first_few
 from rollbook.discovery.errors import RollbookError
 from rollbook.discovery.format.cards import Role
 from rollbook.discovery.format.holds import holds_of
@@ -12,8 +13,6 @@ from ..fleet.declared import by_model
 from ..fleet.entries import group_name_of, unit_of, units_by_role
 from ..fleet.selector import Selector
 from ..fleet.snapshot import Snapshot
-
-_MOST_NAMED = 5
 
 
 class WouldEmpty(RollbookError):
@@ -46,7 +45,7 @@ class Budgets:
                 lost.add(group.name)
         duties = sorted({duty for unit in lost for duty in self._duties.get(unit, ())})
         if refusals := [text for duty in duties if (text := _refusal(snapshot, *duty, self._units[duty], lost))]:
-            raise WouldEmpty(f"this leaves {_some(refusals, '; and ')}")
+            raise WouldEmpty(f"this leaves {first_few(refusals, separator='; and ')}")
 
 
 def describe_holds(holds: Mapping[str, Hold]) -> str:
@@ -62,7 +61,7 @@ def _refusal(snapshot: Snapshot, namespace: str, model: str, role: Role, units: 
     manifest = snapshot.manifest(namespace, model)
     if len(units) - len(units & lost) >= (minimum := manifest.min_ready if manifest else 1):
         return ""
-    count = f"only {_some(sorted(left))}" if (left := units - lost) else "no worker"
+    count = f"only {first_few(sorted(left))}" if (left := units - lost) else "no worker"
     refusal = f"{count} for {model!r} in {namespace} ({role}), which must keep {minimum}"
     wanted = Selector(model=model, role=role)
     idle = (each.worker for each in snapshot.excluded.values() if each.worker)
@@ -72,9 +71,4 @@ def _refusal(snapshot: Snapshot, namespace: str, model: str, role: Role, units: 
         for name, each in sorted(snapshot.excluded.items())
         if holds_of(each.mark) and unit_of(each) in would_serve
     ]
-    return f"{refusal}; {_some(held)}" if held else refusal
-
-
-def _some(texts: list[str], separator: str = ", ") -> str:
-    more = len(texts) - _MOST_NAMED
-    return separator.join(texts[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return f"{refusal}; {first_few(held)}" if held else refusal

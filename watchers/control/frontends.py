@@ -12,7 +12,7 @@ from rollbook.discovery.etcd import etcd_pb2 as pb
 from rollbook.discovery.etcd.ops import Span
 from rollbook.discovery.etcd.scan import scan
 from rollbook.discovery.format.frontends import Frontend, FrontendRecord
-from rollbook.discovery.format.keys import Keyspace, Scope, format_scope, parse_scope, scopes_of
+from rollbook.discovery.format.keys import Keyspace, Scope, format_scope, overlap, parse_scope, scopes_of
 from rollbook.discovery.frontends.roll import read_stored
 from rollbook.discovery.registrar.worker_keys import keyspace
 
@@ -62,7 +62,7 @@ def with_lags(
 
     for record in records:
         for each in record.frontends:
-            if all(ours == its for ours, its in zip(scope, parse_scope(each.scope), strict=False)):
+            if overlap(scope, parse_scope(each.scope)):
                 listed.append(Listed(each, lag(each.scope, each.applied)))
     return sorted(listed, key=lambda each: (each.frontend.host, each.frontend.kind, each.frontend.id))
 

@@ -57,11 +57,7 @@ def manifest_schema() -> dict[str, Any]:
 
 
 def read_manifest_file(path: Path) -> ManifestFile:
-    try:
-        table = read_table(path)
-    except InvalidInput as error:
-        raise InvalidInput(f"{path}: {error}") from None
-    declared = _schema().read(table, path)
+    declared = _schema().read(read_table(path), path)
     refuse(_broken_rules(declared), path)
     return declared
 

@@ -28,6 +28,10 @@ ExclusionState = Literal[
     "helper",
 ]
 Failure = Literal["", "gone", "unhealthy"]
+ModelKey = tuple[str, str]
+"""A namespace, and a model's name."""
+Duty = tuple[str, str, str]
+"""A namespace, a model's name, and a role."""
 
 
 class Worker(Struct, PydanticField, frozen=True, gc=False):
@@ -232,12 +236,12 @@ def group_of(groups: Mapping[str, Group], verdict: Verdict) -> Group | None:
     return groups.get(name) if name else None
 
 
-def duty(worker: Worker) -> tuple[str, str, str]:
+def duty(worker: Worker) -> Duty:
     """Workers with the same duty can stand in for each other."""
     return worker.namespace, worker.model, worker.role
 
 
-def duty_of(verdict: Verdict) -> tuple[str, str, str] | None:
+def duty_of(verdict: Verdict) -> Duty | None:
     """By its card, or else by its last words."""
     if worker := as_worker(verdict):
         return duty(worker)
@@ -295,6 +299,15 @@ def units_by_role(workers: Iterable[Worker]) -> dict[Role, set[str]]:
     for worker in workers:
         units.setdefault(worker.role, set()).add(unit_of(worker))
     return units
+
+
+def own_and_group_names(verdict: Verdict) -> set[str]:
+    """What a frontend reports that it still uses."""
+    return {verdict.name, group_name_of(verdict)} - {""}
+
+
+def incarnation_of(verdict: Verdict | None) -> str:
+    return verdict.lifecycle.incarnation if verdict and verdict.lifecycle else ""
 
 
 def as_worker(verdict: Verdict) -> Worker | None:

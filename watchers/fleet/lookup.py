@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from rollbook.discovery._support.prose import first_few
 from rollbook.discovery.errors import InvalidInput, UnknownWorker
 from rollbook.discovery.format.keys import format_scope, parse_scope
 from rollbook.discovery.format.validation import worker_id
@@ -12,7 +13,6 @@ from rollbook.discovery.format.validation import worker_id
 from .entries import Exclusion, Verdict, address_of, has_departed
 from .snapshot import Snapshot
 
-_MOST_NAMED = 5
 _PORTS = {"http": 80, "https": 443}
 OWN_HOST = "127.0.0.1", "0.0.0.0"
 
@@ -58,7 +58,7 @@ def _spelled_out(url: str) -> tuple[str, str]:
         if parts.scheme != "nats" and parts.hostname and not re.search("[@?#]", url):
             host, port = parts.hostname.rstrip("."), parts.port or _PORTS.get(parts.scheme)
             path = parts.path.rstrip("/").removesuffix("/v1")
-            return parts.scheme, f"{'localhost' if host in _OWN_HOST else host}{f':{port}' * bool(port)}{path}"
+            return parts.scheme, f"{'localhost' if host in OWN_HOST else host}{f':{port}' * bool(port)}{path}"
     scheme, _, rest = url.rpartition("://")
     return scheme, rest
 
@@ -90,7 +90,7 @@ def find_all(snapshot: Snapshot, text: str) -> list[Verdict]:
 
 def _ambiguous(text: str, found: list[Verdict]) -> UnknownWorker:
     names = sorted(verdict.name for verdict in found)
-    return UnknownWorker(f"{text!r} is ambiguous; {len(names)} workers match: {', '.join(names[:_MOST_NAMED])}")
+    return UnknownWorker(f"{text!r} is ambiguous; {len(names)} workers match: {first_few(names)}")
 
 
 def bad_records(snapshot: Snapshot, name: str) -> list[Exclusion]:

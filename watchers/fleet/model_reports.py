@@ -8,7 +8,18 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from .declared import by_model
-from .entries import Capacity, Exclusion, address_of, duty_of, group_name_of, last_words_of, namespace_of, since
+from .entries import (
+    Capacity,
+    Duty,
+    Exclusion,
+    ModelKey,
+    address_of,
+    duty_of,
+    group_name_of,
+    last_words_of,
+    namespace_of,
+    since,
+)
 from .readiness import Model, models
 from .snapshot import Snapshot
 
@@ -50,22 +61,18 @@ class Memory(NamedTuple):
     """The last worker that went for good."""
 
 
-Duty = tuple[str, str, str]
-
-
 def model_reports(snapshot: Snapshot, remembered: Mapping[Duty, Memory] | None = None) -> list[ModelReport]:
     """Every model that has a card, a manifest or last words, or is remembered."""
     judged = {(each.namespace, each.name): each for each in models(snapshot)}
-    out: dict[tuple[str, str], list[Exclusion]] = {}
+    out: dict[ModelKey, list[Exclusion]] = {}
     group_duties = {_group_of(each): duty for each in snapshot.excluded.values() if (duty := duty_of(each))}
     group_duties.pop("", None)
     for exclusion in snapshot.excluded.values():
         if exclusion.state != "headless" and (duty := duty_of(exclusion) or group_duties.get(_group_of(exclusion))):
             out.setdefault(duty[:2], []).append(exclusion)
-    idle = (each.worker for each in snapshot.excluded.values() if each.worker and each.state != "headless")
-    for key, workers in by_model(snapshot, idle).items() if snapshot.manifests else ():
+    for key, workers in by_model(snapshot, snapshot._idle_workers()).items() if snapshot.manifests else ():
         out.setdefault(key, [snapshot.excluded[each.name] for each in workers])  # For a declared alias or adapter.
-    memories: dict[tuple[str, str], list[Memory]] = {}
+    memories: dict[ModelKey, list[Memory]] = {}
     for duty, memory in (remembered or {}).items():
         if snapshot._shows_all_of(*duty[:2]):
             memories.setdefault(duty[:2], []).append(memory)

@@ -9,12 +9,13 @@ import msgspec
 from msgspec import Struct
 
 from rollbook.discovery._support.cache import ParseCache
+from rollbook.discovery._support.decoding import raw_fields
 from rollbook.discovery._support.pydantic_field import PydanticField
 from rollbook.discovery.format.cards import Role
 from rollbook.discovery.format.stored_card import read_card
 
 from .declared import by_model
-from .entries import Capacity, Worker, names_of, units_by_role
+from .entries import Capacity, ModelKey, Worker, names_of, units_by_role
 from .index import matching
 from .kv_transfer import Reach
 from .selector import ANY, Selector
@@ -75,7 +76,7 @@ def model_names(snapshot: Snapshot, where: Selector = ANY) -> list[str]:
     return sorted({name for each in serving for name in names_of(each)})
 
 
-def ready_models(snapshot: Snapshot, where: Selector = ANY) -> set[tuple[str, str]]:
+def ready_models(snapshot: Snapshot, where: Selector = ANY) -> set[ModelKey]:
     """By namespace and name. It costs far less than `models`."""
     live, idle = (by_model(snapshot, (kind[0] for kind in alike(each))) for each in _live_and_idle(snapshot, where))
     return {key for key, workers in live.items() if not _fewest_lacks(workers, idle.get(key, []))}
@@ -97,9 +98,8 @@ def alike(workers: Iterable[Worker]) -> list[list[Worker]]:
 
 
 def _live_and_idle(snapshot: Snapshot, where: Selector) -> tuple[Iterable[Worker], Iterable[Worker]]:
-    excluded = (each.worker for each in snapshot.excluded.values() if each.worker and each.state != "headless")
     live = matching(snapshot, where).values() if where.narrows else snapshot.workers._trie.values()
-    return live, filter(where.matches, excluded)
+    return live, filter(where.matches, snapshot._idle_workers())
 
 
 def _fewest_lacks(live: list[Worker], idle: list[Worker]) -> tuple[str, ...]:
@@ -172,8 +172,8 @@ class _Kind(Struct, frozen=True, gc=False):
 
 def _summarize(json: bytes) -> _Summary:
     """Replicas' cards mostly differ only in what is left out here, so few are parsed whole."""
-    card = _fields.decode(json)
-    config = _fields.decode(card.get("runtime_config", b"{}"))
+    card = raw_fields.decode(json)
+    config = raw_fields.decode(card.get("runtime_config", b"{}"))
     for name in _PER_WORKER:
         config.pop(name, None)
     return _summaries_of_alike[msgspec.json.encode({**card, "runtime_config": config})]
@@ -203,5 +203,4 @@ def _shared(summary: _Summary) -> _Summary:
 # A page asks every second. The JSON is the workers' own, so the cache adds little while they live.
 _summaries = ParseCache(_summarize, 64 << 20)
 _summaries_of_alike = ParseCache(_summarize_whole, 1 << 20)
-_fields = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _kinds = ParseCache(msgspec.json.Decoder(_Kind).decode, 64 << 20)

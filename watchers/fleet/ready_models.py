@@ -3,12 +3,9 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
-from .entries import Verdict, Worker, as_worker, state_of
+from .entries import ModelKey, Verdict, Worker, as_worker, state_of
 from .readiness import likeness, ready_models
 from .snapshot import Snapshot
-
-ModelKey = tuple[str, str]
-"""A namespace, and a name."""
 
 
 class ReadyModels:

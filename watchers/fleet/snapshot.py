@@ -170,12 +170,20 @@ class Snapshot(Struct, PydanticField, frozen=True, eq=False):
         yield from self.workers._trie.values()
         yield from self.excluded._trie.values()
 
+    def _idle_workers(self) -> Iterator[Worker]:
+        """Those with a card that would take traffic, and can't now."""
+        return (each.worker for each in self.excluded._trie.values() if each.worker and each.state != "headless")
+
+    def _touched_since(self, older: "Snapshot") -> set[str]:
+        """Every name that may have changed."""
+        names = self._journal.between(older._position, self._position) if older._journal is self._journal else None
+        return {*self._names(), *older._names()} if names is None else names
+
     def changes_since(self, older: "Snapshot") -> Changes:
         """Works between any two snapshots. Within one watch, it costs only as much as has changed."""
-        names = self._journal.between(older._position, self._position) if older._journal is self._journal else None
         changes = Changes()
         were, are, others = older.workers._trie, self.workers._trie, []
-        for name in {*self._names(), *older._names()} if names is None else names:
+        for name in self._touched_since(older):
             old, new = were.get(name), are.get(name)
             if old is None or new is None:
                 others.append(name)

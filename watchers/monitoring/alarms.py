@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from rollbook.discovery._support.telemetry import log, tracer
+from rollbook.discovery.format.records import is_cordoned
 from rollbook.discovery.registrar.desired import takes_traffic
 
 from ..fleet.entries import Exclusion, Verdict, Worker, duty, has_departed, last_words_of
@@ -67,7 +68,7 @@ def _engine_failed(was: Verdict | None, now: Exclusion) -> bool:
     after = now.lifecycle.state if now.lifecycle else None
     if was and after == "gone" and before in ("ready", "paused"):
         # An engine is cordoned to be stopped or restarted. Only new last words show that it crashed instead.
-        return not (now.mark and now.mark.cordoned) or last_words_of(now) not in (None, last_words_of(was))
+        return not is_cordoned(now.mark) or last_words_of(now) not in (None, last_words_of(was))
     return after == "unhealthy" and after != before
 
 

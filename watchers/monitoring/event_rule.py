@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rollbook.discovery.format.holds import UNMARKED, holds_of
-from rollbook.discovery.format.records import Mark
+from rollbook.discovery.format.records import Mark, is_cordoned
 
 from ..fleet.entries import (
     Entry,
@@ -67,7 +67,9 @@ def _comings_and_goings(was: Verdict | None, now: Verdict | None, is_lost: bool,
     elif _has_died(before, after):
         yield "crash", f"its engine has ended undrained, with an unknown exit status: {_reason(after)}", {}
     elif state_of(before) != state_of(after):
-        if _own_state(before) != _own_state(after) or _is_held(before) == _is_held(after):  # Else its mark tells.
+        if _own_state(before) != _own_state(after) or is_cordoned(before.mark) == is_cordoned(
+            after.mark
+        ):  # Else its mark tells.
             yield "state", f"was {state_of(before)}, and is {_standing(after)}", {}
     elif before.lifecycle and after.lifecycle and before.lifecycle.incarnation != after.lifecycle.incarnation:
         yield "state", f"has restarted, and is {_standing(after)}", {}
@@ -91,7 +93,7 @@ def _departure(was: Verdict, is_lost: bool, is_late: bool) -> tuple[EventKind, s
 
 def _has_died(was: Verdict, now: Verdict) -> bool:
     """Of a worker that has no last words to give, as under release 0.1.0."""
-    was_serving = _own_state(was) in ("ready", "paused", "unhealthy") and not _is_held(was)
+    was_serving = _own_state(was) in ("ready", "paused", "unhealthy") and not is_cordoned(was.mark)
     is_dead = now.lifecycle is not None and now.lifecycle.state == "gone" and not now.lifecycle.finishing
     return was_serving and is_dead and not _is_launched(now)
 
@@ -134,10 +136,6 @@ def _is_drained(verdict: Verdict | None) -> bool:
     if not (verdict and verdict.mark and verdict.mark.recount and verdict.lifecycle):
         return False
     return verdict.lifecycle.in_flight == 0 and verdict.lifecycle.counted_for == verdict.mark.recount
-
-
-def _is_held(verdict: Verdict) -> bool:
-    return bool(holds_of(verdict.mark))
 
 
 def _is_launched(verdict: Verdict) -> bool:

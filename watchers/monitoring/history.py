@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from rollbook.discovery.format.frozen import NOTHING
 
 from ..fleet.entries import (
+    Duty,
+    ModelKey,
     Verdict,
     Worker,
     duty_of,
@@ -20,7 +22,7 @@ from ..fleet.entries import (
     since,
     state_of,
 )
-from ..fleet.model_reports import Cause, Duty, Memory, ModelReport, model_reports
+from ..fleet.model_reports import Cause, Memory, ModelReport, model_reports
 from ..fleet.snapshot import Changes, Snapshot
 from .alarms import Alarm, Alarms, report_alarm
 from .event_export import export_event
@@ -48,7 +50,7 @@ class History:
         self._alarms, self._models = Alarms(first), ModelMemory(first)
         self._entered: dict[str, tuple[str, float]] = {}
         self._last_models: OrderedDict[str, tuple[str, str]] = OrderedDict()  # With the role, of workers that went.
-        self._declared: dict[tuple[str, str], float] = {}  # When, for models that have had no worker since.
+        self._declared: dict[ModelKey, float] = {}  # When, for models that have had no worker since.
         crashes = sorted((words.time, each.name) for each in first.verdicts() if (words := last_words_of(each)))
         told = (worker_events(None, first.get(name), is_lost=False, is_late=True)[0] for _, name in crashes)
         self._record([replace(event, time=when) for event, (when, _) in zip(told, crashes, strict=True)])
@@ -77,7 +79,7 @@ class History:
         state, when = self._entered.get(verdict.name, ("", 0))
         return when if state == state_of(verdict) else since(verdict)
 
-    def forget(self, is_meant: Callable[[str, str], bool]) -> list[tuple[str, str]]:
+    def forget(self, is_meant: Callable[[str, str], bool]) -> list[ModelKey]:
         """Stop listing the roles that are only remembered, of the models meant. Those are namespaces and names."""
         duties = [each for each in self._models.absent() if is_meant(*each[:2])]
         for duty in duties:

@@ -3,8 +3,8 @@
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
 
-from ..fleet.entries import Verdict, Worker, duty_of, since, state_of
-from ..fleet.model_reports import Cause, Duty, Memory
+from ..fleet.entries import Duty, Verdict, Worker, duty_of, since, state_of
+from ..fleet.model_reports import Cause, Memory
 from ..fleet.snapshot import Snapshot
 
 REMEMBERED_FOR = 86400

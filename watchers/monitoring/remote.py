@@ -12,6 +12,7 @@ from rollbook.discovery._support.backoff import Backoff
 from rollbook.discovery.errors import Unreachable
 from rollbook.discovery.format.keys import format_scope
 
+from ..fleet.entries import ModelKey
 from ..fleet.model_reports import ModelReport
 from ..fleet.selector import Selector
 from ..sources.relay import Relay
@@ -73,9 +74,9 @@ def _read_model(message: pb.Model) -> ModelReport:
     return msgspec.convert(fields, ModelReport)
 
 
-async def prune_models(relay: Relay, scope: str, model: str) -> list[tuple[str, str]]:
+async def prune_models(relay: Relay, scope: str, model: str) -> list[ModelKey]:
     """Each server has a memory of its own, so every one is asked."""
-    request, pruned = pb.PruneRequest(scope=scope, model=model), set[tuple[str, str]]()
+    request, pruned = pb.PruneRequest(scope=scope, model=model), set[ModelKey]()
     for server in await relay.servers():
         async for part in relay.ask("PruneModels", request, pb.Models, server):
             pruned.update((each.namespace, each.name) for each in part.models)

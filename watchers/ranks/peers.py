@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
+from rollbook.discovery._support.prose import first_few
 from rollbook.discovery.errors import Closed, RollbookError
 
 from .heartbeats import Heartbeats
@@ -182,6 +183,5 @@ def _missed(need: Need, blockers: list[Peer]) -> list[Peer]:
 
 
 def named(ranks: Iterable[int]) -> str:
-    listed = sorted(ranks)
-    more = f" and {len(listed) - 8} more" if len(listed) > 8 else ""
-    return f"rank{'s' * (len(listed) > 1)} {', '.join(map(str, listed[:8]))}{more}"
+    listed = list(map(str, sorted(ranks)))
+    return f"rank{'s' * (len(listed) > 1)} {first_few(listed, 8)}"

@@ -12,7 +12,7 @@ from rollbook.discovery._support.rpc import guarded
 from rollbook.discovery._support.tasks import gather
 from rollbook.discovery.errors import InvalidInput
 
-from ..fleet.entries import Exclusion, Verdict, Worker
+from ..fleet.entries import Exclusion, Worker, incarnation_of
 from ..fleet.index import matching
 from ..fleet.selector import ANY, Selector
 from ..fleet.snapshot import Snapshot
@@ -132,9 +132,9 @@ async def broadcast(
     last = fleet.current
     after = targets if last is snapshot else _targets(last, where, include_resting)
     out = _out_of_service(snapshot, where)
-    known = {name: _incarnation(each) for name, each in (out | targets).items()}
+    known = {name: incarnation_of(each) for name, each in (out | targets).items()}
     # One that is still loading, or was cordoned on arrival, has missed the call too.
-    came = {name for name, each in _out_of_service(last, where).items() if known.get(name) != _incarnation(each)}
+    came = {name for name, each in _out_of_service(last, where).items() if known.get(name) != incarnation_of(each)}
     came.update(name for name in after if name not in targets or after[name].incarnation != targets[name].incarnation)
     doubted = snapshot if snapshot.status != "live" else last
     result = BroadcastResult(
@@ -154,10 +154,6 @@ def _out_of_service(snapshot: Snapshot, where: Selector) -> dict[str, Exclusion]
     return {
         name: each for name, each in snapshot.excluded.items() if _may_serve(each) and where.judge(each) is not False
     }
-
-
-def _incarnation(verdict: Verdict) -> str:
-    return verdict.lifecycle.incarnation if verdict.lifecycle else ""
 
 
 def _may_serve(exclusion: Exclusion) -> bool:

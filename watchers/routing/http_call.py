@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from rollbook.discovery._support.decoding import UNREADABLE
 from rollbook.discovery._support.http import read_body
 from rollbook.discovery.errors import InvalidInput, RollbookError
 
@@ -45,7 +46,7 @@ async def http_request(method: str, path: str, **options: Any) -> AsyncIterator[
             data = await read_body(response)
         try:
             body = msgspec.json.decode(data)
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
+        except UNREADABLE:
             body = data.decode(errors="replace")
         if response.status >= 300:
             raise HttpError(f"HTTP {response.status}", response.status, body)

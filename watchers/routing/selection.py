@@ -1,8 +1,9 @@
 """The workers that a selector matches, or why there are none."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from itertools import islice
 
+from rollbook.discovery._support.prose import first_few
 from rollbook.discovery.errors import RollbookError
 
 from ..fleet.entries import Worker
@@ -59,7 +60,11 @@ def no_match(snapshot: Snapshot, *conditions: Selector, known: Container[str] = 
     for worker in islice(snapshot.workers.values(), _MOST_EXAMINED):
         removed.setdefault(objection(worker), []).append(worker.name)
     order = [facet for where in conditions for facet in (*where.required, *where.forbidden)]
-    causes = [f"{term(facet)} removed {_some(removed[facet])}" for facet in dict.fromkeys(order) if facet in removed]
+    causes = [
+        f"{term(facet)} removed {first_few(sorted(removed[facet]), _MOST_NAMED)}"
+        for facet in dict.fromkeys(order)
+        if facet in removed
+    ]
     if len(snapshot.workers) > _MOST_EXAMINED:
         causes[:1] = [f"of {_MOST_EXAMINED} workers out of {len(snapshot.workers)}, {''.join(causes[:1])}"]
     unroutable = [
@@ -68,14 +73,8 @@ def no_match(snapshot: Snapshot, *conditions: Selector, known: Container[str] = 
         if each.worker and objection(each.worker) is None
     ]
     if unroutable:
-        causes.append(f"not routable: {_some(unroutable)}")
+        causes.append(f"not routable: {first_few(sorted(unroutable), _MOST_NAMED)}")
     wanted = " ".join(str(where) for where in conditions if where.narrows)
     why = "; ".join(causes) or "none is routable in this scope"
     kind = UnknownModel if is_unknown(snapshot, conditions[-1].model, known) else NoMatch
     return kind(f"no worker matches {wanted}: {why}" if wanted else f"no worker can be used: {why}")
-
-
-def _some(names: Iterable[str]) -> str:
-    listed = sorted(names)
-    more = len(listed) - _MOST_NAMED
-    return ", ".join(listed[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

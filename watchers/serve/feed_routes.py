@@ -1,7 +1,6 @@
 """`/feeds/NAME`: the fleet for programs that poll."""
 
-from collections.abc import Awaitable, Callable, Container
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
 
 from aiohttp import web
@@ -14,7 +13,6 @@ from ..fleet.selector import Selector
 from ..fleet.snapshot import Snapshot
 from ..outputs.feeds import HTTP_FEEDS, Format
 from ..outputs.options import RenderOptions
-from .feed import Feed
 from .hub import Hub
 from .kept_feeds import KeptFeeds
 
@@ -24,13 +22,8 @@ def feed_routes(hub: Hub) -> dict[str, Callable[[web.Request], Awaitable[web.Res
     return {f"/feeds/{name}": partial(_feed, hub, kept, format) for name, format in HTTP_FEEDS.items()}
 
 
-def requested(hub: Hub, request: web.Request) -> AbstractAsyncContextManager[Feed]:
-    """The view that the request's scope and selector ask for."""
-    return hub.feed(*_scope_and_selector(request))
-
-
-def _scope_and_selector(request: web.Request, others: Container[str] = ()) -> tuple[str, Selector]:
-    terms = [f"{name}={value}" for name, value in request.query.items() if name != "scope" and name not in others]
+def _scope_and_selector(request: web.Request) -> tuple[str, Selector]:
+    terms = [f"{name}={value}" for name, value in request.query.items() if name not in ("scope", "allow_stale")]
     return format_scope(parse_scope(_single(request, "scope", ""))), Selector.parse(terms)
 
 
@@ -42,7 +35,7 @@ def _single(request: web.Request, name: str, default: str) -> str:
 
 async def _feed(hub: Hub, kept: KeptFeeds, format: Format, request: web.Request) -> web.Response:
     """An answer has all that etcd had when the request came, so that no server gives less than another has given."""
-    scope, where = _scope_and_selector(request, others=["allow_stale"])
+    scope, where = _scope_and_selector(request)
     if (allow_stale := _single(request, "allow_stale", "false")) not in ("true", "false"):
         raise InvalidInput("allow_stale must be true or false")
     async with hub.feed(scope, viewed := format.view_for(where)) as feed:

@@ -14,7 +14,7 @@ from rollbook.discovery.format.holds import holds_of
 
 from ..control.frontends import Listed
 from ..fleet.declared import by_model
-from ..fleet.entries import Capacity, duty_of, has_departed, last_words_of, namespace_of, unit_of
+from ..fleet.entries import Capacity, ModelKey, duty_of, has_departed, last_words_of, namespace_of, unit_of
 from ..fleet.model_reports import ModelReport
 from ..fleet.snapshot import Snapshot
 from ..monitoring.events import EventQuery, count_falls
@@ -86,10 +86,8 @@ def _of_models(snapshot: Snapshot, reports: list[ModelReport]) -> Iterator[Gauge
 
 def _of_roles(snapshot: Snapshot, history: History, reports: list[ModelReport]) -> Iterator[Gauge]:
     live = by_model(snapshot, snapshot.workers.values())
-    idle = by_model(
-        snapshot, (each.worker for each in snapshot.excluded.values() if each.worker and each.state != "headless")
-    )
-    seen: dict[tuple[str, str], set[str]] = {}
+    idle = by_model(snapshot, snapshot._idle_workers())
+    seen: dict[ModelKey, set[str]] = {}
     for namespace, model, role in history.remembered():
         seen.setdefault((namespace, model), set()).add(role)
     ready, minimum, seqs, blocks = (dict[tuple[str, ...], int]() for _ in range(4))

@@ -14,6 +14,8 @@ from typing import Any, BinaryIO
 import msgspec
 from msgspec import Raw, Struct
 
+from rollbook.discovery._support.decoding import UNREADABLE
+
 from ..fleet.entries import KINDS, Entry
 from ..fleet.snapshot import Snapshot
 
@@ -112,7 +114,7 @@ class CacheFile:
     def _read_header(self, file: BinaryIO) -> Header:
         try:
             header = msgspec.json.decode(file.readline(_LONGEST_HEADER), type=Header)
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
+        except UNREADABLE:
             raise Unusable("it is damaged") from None
         if header.format != _FORMAT:
             raise Unusable("another version of rollbook wrote it")

@@ -7,6 +7,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from rollbook.discovery.format.records import is_cordoned
+
 from ..fleet.entries import (
     Entry,
     Exclusion,
@@ -17,7 +19,6 @@ from ..fleet.entries import (
     as_worker,
     group_of,
     has_departed,
-    state_of,
 )
 from ..fleet.snapshot import Snapshot
 
@@ -169,8 +170,8 @@ def _is_absent(entry: Entry | None) -> bool:
     """Nothing is stored of the worker, or only a part that says nothing against it."""
     if not isinstance(entry, Exclusion):
         return entry is None
-    cordoned = entry.mark is not None and entry.mark.cordoned
-    return not cordoned and entry.lifecycle is None and (state_of(entry) == "incomplete" or has_departed(entry))
+    is_bare = entry.lifecycle is None and not is_cordoned(entry.mark)
+    return is_bare and (entry.state == "incomplete" or has_departed(entry))
 
 
 def _awaits_members(found: Group, was: Group) -> bool:

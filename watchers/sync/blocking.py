@@ -3,6 +3,7 @@
 Each connection runs its own event loop in a thread, so leases stay alive whatever the caller does.
 """
 
+import operator
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, closing, contextmanager
 from functools import partial, wraps
@@ -107,14 +108,10 @@ class Watch:
             if seen.status == "closed":
                 return
             try:
-                self.wait_for(partial(_is_not, seen))
+                self.wait_for(partial(operator.is_not, seen))
             except Closed:
                 if self.current.status != "closed":
                     raise
-
-
-def _is_not(seen: Snapshot, snapshot: Snapshot) -> bool:
-    return snapshot is not seen
 
 
 @contextmanager

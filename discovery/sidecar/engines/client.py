@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from ..._support.addresses import host_and_port, socket_address
+from ..._support.decoding import UNREADABLE
 from ...errors import InvalidInput
 from ..lifecycle import Signal
 from .http1 import CannotConnect, exchange
@@ -65,7 +66,7 @@ class Reply(NamedTuple):
     @property
     def json(self) -> Any:
         """None if it is not JSON."""
-        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        with suppress(*UNREADABLE):
             return msgspec.json.decode(self.body)
         return None
 

@@ -19,7 +19,7 @@ from rollbook.discovery.registrar import marks
 from rollbook.discovery.registrar.desired import is_headless
 from rollbook.discovery.registrar.mark_plan import Edit
 
-from ...fleet.entries import Verdict
+from ...fleet.entries import Verdict, incarnation_of
 from ...fleet.snapshot import Snapshot
 from ...watching import Watch
 from ..holding import Held
@@ -27,7 +27,7 @@ from ..proof import prove_idle
 from .command import run_for
 from .stamps import Stamps, any_stamp, duty_digest
 from .turns import HOLD, Turns
-from .units import Returns, has_left, incarnation_of, label_of
+from .units import Returns, has_left, label_of
 
 Stage = Literal["planned", "skipped", "waiting", "draining", "restarting", "returning", "done", "held", "unsure"]
 DONE_BEFORE = "another run of the same command has done it"

@@ -2,7 +2,16 @@
 
 from collections.abc import Collection, Mapping
 
-from ...fleet.entries import Verdict, Worker, as_worker, duty, group_name_of, has_departed, last_words_of
+from ...fleet.entries import (
+    Verdict,
+    Worker,
+    as_worker,
+    duty,
+    group_name_of,
+    has_departed,
+    incarnation_of,
+    last_words_of,
+)
 from ...fleet.snapshot import Snapshot
 from .stamps import Stamps, duty_digest
 
@@ -25,10 +34,6 @@ def _unit_key(verdict: Verdict) -> str:
 
 def label_of(unit: list[Verdict]) -> str:
     return group_name_of(unit[0]) or unit[0].name
-
-
-def incarnation_of(verdict: Verdict | None) -> str:
-    return verdict.lifecycle.incarnation if verdict and verdict.lifecycle else ""
 
 
 def has_left(verdict: Verdict | None) -> bool:

@@ -12,11 +12,11 @@ from msgspec import Struct
 from yarl import URL
 
 from rollbook.discovery._support.backoff import Backoff
+from rollbook.discovery._support.decoding import decode
 from rollbook.discovery._support.http import read_body
 from rollbook.discovery._support.secrets import bearer
 from rollbook.discovery._support.timing import Timing
 from rollbook.discovery.errors import AccessDenied, InvalidInput, RollbookError, Unreachable
-from rollbook.discovery.format.card_check import decode
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...fleet.entries import Worker, as_worker, group_name_of, names_of
+from ...fleet.entries import Worker, as_worker, names_of, own_and_group_names
 from ...fleet.snapshot import Snapshot
 from ...outputs.http_workers import by_name, http_workers
 from ...outputs.options import RenderOptions
@@ -31,7 +31,7 @@ def wanted_by(snapshot: Snapshot, options: RenderOptions) -> Wanted:
     names, models = dict[str, set[str]](), dict[str, set[str]]()
     for verdict in snapshot.verdicts():
         url = verdict.url.rstrip("/")
-        names.setdefault(url, set()).update(filter(None, (verdict.name, group_name_of(verdict))))
+        names.setdefault(url, set()).update(own_and_group_names(verdict))
         if worker := as_worker(verdict):
             models.setdefault(url, set()).update(names_of(worker))
     additions = (_addition(each, options.model.name or each.model) for each in workers)

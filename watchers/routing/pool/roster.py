@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -14,9 +14,8 @@ from rollbook.discovery._support.latest import Condition, Latest
 from rollbook.discovery._support.tasks import gather
 from rollbook.discovery.errors import Closed
 
-from ...fleet.entries import Worker, group_name_of
+from ...fleet.entries import Worker, own_and_group_names
 from ...fleet.index import matching
-from ...fleet.snapshot import Snapshot
 from ...watching import Watch
 from .factory import ClientFactory
 from .loss_rule import Generation, loss_of
@@ -73,7 +72,7 @@ class Roster(Generic[C]):
         if newer is older:
             return
         self._picker.snapshot, serving, lookup = newer, self._picker.serving, newer.workers._trie.get
-        workers = {name: lookup(name) for name in _touched(older, newer)}
+        workers = {name: lookup(name) for name in newer._touched_since(older)}
         finishing = {member for name in self._finishing.keys() & workers.keys() for member in self._finishing[name]}
         self._picker.is_index_far_behind = len(workers) > max(_FEW_CHANGES, len(serving) // 8)
         absent = [name for name, worker in workers.items() if worker is None]
@@ -168,7 +167,7 @@ class Roster(Generic[C]):
         self._picker.departed.add(member.worker)
         self._close_if_finished(member)
         if member.bindings:
-            for name in _names_of(member.worker):
+            for name in own_and_group_names(member.worker):
                 self._finishing.setdefault(name, set()).add(member)
             self._judge_requests(member, grace=0)
 
@@ -205,18 +204,8 @@ class Roster(Generic[C]):
     async def _close_client(self, member: WorkerClient[C]) -> None:
         await member.close(self._factory)
         self._retired.discard(member)
-        for name in self._finishing.keys() & _names_of(member.worker):
+        for name in self._finishing.keys() & own_and_group_names(member.worker):
             self._finishing[name].discard(member)
             if not self._finishing[name]:
                 del self._finishing[name]
         self._a_client_closed.notify()
-
-
-def _touched(older: Snapshot, newer: Snapshot) -> Iterable[str]:
-    """Every name that may have changed. Working out how each did would take as long as the rest of a catch-up."""
-    names = newer._journal.between(older._position, newer._position) if older._journal is newer._journal else None
-    return newer.changes_since(older).entries() if names is None else names
-
-
-def _names_of(worker: Worker) -> set[str]:
-    return {worker.name, group_name_of(worker)} - {""}

@@ -9,6 +9,7 @@ import anyio
 from anyio.lowlevel import checkpoint
 
 from rollbook.discovery._support.latest import Latest
+from rollbook.discovery._support.prose import first_few
 from rollbook.discovery._support.tasks import background
 from rollbook.discovery._support.telemetry import log
 
@@ -75,8 +76,9 @@ class Gateway:
             name, reason = self.table.left_out.popitem()
             by_reason[reason].append(name)
         for reason, names in by_reason.items():
-            others = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
-            log.warning("xDS for %s leaves out %r%s: %s", self.table.audience.kind, min(names), others, reason)
+            log.warning(
+                "xDS for %s leaves out %s: %s", self.table.audience.kind, first_few(sorted(map(repr, names)), 1), reason
+            )
 
 
 async def _in_turns(steps: Iterator[None]) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rollbook.discovery.format.holds import holds_of
 
-from ...fleet.entries import Exclusion, Verdict, address_of, as_worker, duty_of, state_of
+from ...fleet.entries import Exclusion, ModelKey, Verdict, address_of, as_worker, duty_of, state_of
 from ...fleet.model_reports import ModelReport
 from ...fleet.snapshot import Snapshot
 from ...monitoring.events import Event
@@ -19,8 +19,6 @@ _LONGEST_REST = 2
 _LONGEST_USE = 60  # Remembered models expire with no new snapshot.
 _FAILURES = "unhealthy", "gone", "invalid"
 _BY_DESIGN = "headless", "helper"
-
-ModelKey = tuple[str, str]
 
 
 class Item(NamedTuple):

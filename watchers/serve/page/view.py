@@ -6,17 +6,17 @@ from functools import cache
 from typing import NamedTuple, TypeVar
 
 from rollbook.discovery.errors import InvalidInput
-from rollbook.discovery.format.keys import parse_scope
+from rollbook.discovery.format.keys import overlap, parse_scope
 
 from ...control.frontends import Listed
-from ...fleet.entries import Exclusion, Verdict, group_name_of
+from ...fleet.entries import Exclusion, ModelKey, Verdict, group_name_of
 from ...fleet.model_reports import unplaced_crashes
 from ...monitoring.history import History
 from ...outputs.snapshot_json import Document
 from . import rows
 from .drains import drain_began, waiting_for
 from .filtering import MOST_TERMS, Filter, terms_of
-from .survey import Item, ModelKey, Survey
+from .survey import Item, Survey
 
 T = TypeVar("T")
 
@@ -122,8 +122,9 @@ class _Sections:
 
     def _shows_frontend(self, listed: Listed) -> bool:
         frontend = listed.frontend
-        overlaps = all(ours == its for ours, its in zip(self._wanted.scope, parse_scope(frontend.scope), strict=False))
-        return overlaps and self._wanted.finds(str(frontend), frontend.scope)
+        return overlap(self._wanted.scope, parse_scope(frontend.scope)) and self._wanted.finds(
+            str(frontend), frontend.scope
+        )
 
     def _cut(self, name: str, matching: Sequence[T], total: int, row: Callable[[T], Document]) -> Document:
         limit = min(MOST_ROWS, self._limits.get(name) or _FIRST_ROWS.get(name, _FIRST_ROWS_OF_OTHERS))
