@@ -67,9 +67,8 @@ def _comings_and_goings(was: Verdict | None, now: Verdict | None, is_lost: bool,
     elif _has_died(before, after):
         yield "crash", f"its engine has ended undrained, with an unknown exit status: {_reason(after)}", {}
     elif state_of(before) != state_of(after):
-        if _own_state(before) != _own_state(after) or is_cordoned(before.mark) == is_cordoned(
-            after.mark
-        ):  # Else its mark tells.
+        mark_tells = _own_state(before) == _own_state(after) and is_cordoned(before.mark) != is_cordoned(after.mark)
+        if not mark_tells:
             yield "state", f"was {state_of(before)}, and is {_standing(after)}", {}
     elif before.lifecycle and after.lifecycle and before.lifecycle.incarnation != after.lifecycle.incarnation:
         yield "state", f"has restarted, and is {_standing(after)}", {}

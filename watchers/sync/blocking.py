@@ -24,14 +24,14 @@ from .portal import Portal
 
 P = ParamSpec("P")
 T = TypeVar("T")
-S = TypeVar("S", Etcd, relay.Relay)
+AsyncSource = TypeVar("AsyncSource", Etcd, relay.Relay)
 
 
-class Connection(Generic[S]):
+class Connection(Generic[AsyncSource]):
     """An async connection, and the thread that runs it until the block ends. Any other thread may call it."""
 
-    def __init__(self, portal: Portal, source: S) -> None:
-        self.source: S = source
+    def __init__(self, portal: Portal, source: AsyncSource) -> None:
+        self.source: AsyncSource = source
         """The async connection, to pass to functions that `run` runs."""
         self._portal = portal
 
@@ -47,7 +47,7 @@ class Connection(Generic[S]):
 
 
 @contextmanager
-def _connected(scope: AbstractAsyncContextManager[S]) -> Iterator[Connection[S]]:
+def _connected(scope: AbstractAsyncContextManager[AsyncSource]) -> Iterator[Connection[AsyncSource]]:
     with closing(Portal()) as portal, portal.entered(scope) as source:
         yield Connection(portal, source)
 

@@ -76,9 +76,8 @@ class Gateway:
             name, reason = self.table.left_out.popitem()
             by_reason[reason].append(name)
         for reason, names in by_reason.items():
-            log.warning(
-                "xDS for %s leaves out %s: %s", self.table.audience.kind, first_few(sorted(map(repr, names)), 1), reason
-            )
+            who = first_few(sorted(map(repr, names)), 1)
+            log.warning("xDS for %s leaves out %s: %s", self.table.audience.kind, who, reason)
 
 
 async def _in_turns(steps: Iterator[None]) -> None:
