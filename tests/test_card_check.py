@@ -21,10 +21,11 @@ LAYOUTS = [
     '"runtime_config":CONFIG,"runtime_config":CONFIG',
     '"user_data":{"runtime_config":CONFIG},"runtime\\u005fconfig":CONFIG',
     '"user_data":{"runtime_config":CONFIG}',
+    f'"runtime_config":CONFIG,"user_data":{[[]] * 130}',
 ]
 CONFIGS = [
     *("{}", '{"taints":["a"]}', '{"taints":["b"]}', "", "null", "{", '{"taints":7}', '{"data_parallel_size":0}'),
-    *('{},"lora":{"name":"x"}', '{},"slug":"?"', '{"runtime_data":{"x":1e999}}'),
+    *('{},"lora":{"name":"x"}', '{},"slug":"?"', '{"runtime_data":{"x":1e999}}', '{"later":1e999}'),
     *(f'{{"later":{"[" * depth}{"]" * depth}}}' for depth in (118, 119, 2000)),
 ]
 

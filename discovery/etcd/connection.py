@@ -29,8 +29,8 @@ _JUST_DIALLED = 1.0
 class Etcd:
     """What `connect` gives. Pass it to `register` and `watch`; one is enough for a process.
 
-    It holds at most one link, which all its users share, and dials the next as soon as that breaks. Nothing is
-    carried from link to link: work that must outlast a fault runs under `attempt` or `sustain`, and starts over.
+    It holds at most one link, which all its users share, and dials the next as soon as that breaks. No work
+    is carried from link to link: what must outlast a fault runs under `attempt` or `sustain`, and starts over.
     It belongs to one process and one event loop.
     """
 
@@ -119,10 +119,11 @@ class Etcd:
             await let_cancellations_land()
 
     async def _stay_connected(self) -> None:
-        backoff, failed = Backoff(longest=self.timing.longest_backoff), None
+        backoff = Backoff(longest=self.timing.longest_backoff)
+        failed: Link | None = None
         while True:
             try:
-                link = await dial(self.settings, self._token, failed)
+                link = await dial(self.settings, self._token, failed.server if failed else None)
             except (EtcdError, InvalidInput) as cause:
                 error = _as_etcd_error(cause)
                 is_raised = self._state.value is None and isinstance(error, AccessDenied)  # By `first_link`.
@@ -135,6 +136,8 @@ class Etcd:
                 continue
             if self._state.value is not None:
                 log.info("connected to etcd at %s", link.address)
+            if failed:
+                link.size_pages_after(failed)
             self.was_reached, link.opened_at = True, anyio.current_time()
             self._state.set(link)
             try:
@@ -142,7 +145,7 @@ class Etcd:
             finally:
                 await link.close()
             log.warning("reconnecting: %s", link.error)
-            failed = link.server
+            failed = link
             if anyio.current_time() - link.opened_at > 1:
                 backoff.reset()
             await backoff.pause()

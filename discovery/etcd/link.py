@@ -24,6 +24,7 @@ from .settings import Settings
 M = TypeVar("M", bound=Message)
 
 RANGE_TIMEOUT = 30
+_LEAST_PAGE_SHARE = 1 / 16
 
 
 class Token:
@@ -49,6 +50,9 @@ class Link:
         """When it was dialled and logged in, by the event loop's clock."""
         self.error: EtcdError | None = None
         self.broken = anyio.Event()
+        self.page_share = 1.0
+        """Of the usual size of a scan's pages."""
+        self.broke_in_a_scan = False
         self._settings = settings
         self._token = token
         self._channel = server.open_channel(settings.tls())
@@ -61,6 +65,11 @@ class Link:
             # Closing the channel would leave readers blocked on grpcio 1.80 and 1.81.
             for call in tuple(self._calls):
                 call.cancel()
+
+    def size_pages_after(self, last: "Link") -> None:
+        """On a slow network, a ping behind a large page comes too late, and would break every link in turn."""
+        share = last.page_share / 4 if last.broke_in_a_scan else last.page_share * 2
+        self.page_share = min(max(_LEAST_PAGE_SHARE, share), 1)
 
     async def close(self) -> None:
         self.fail(Unreachable(f"the connection to etcd at {self.address} was closed"))

@@ -1,10 +1,11 @@
 """Listing spans of keys in pages, all at one revision."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
 
 import anyio
+from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
 from .._support.tasks import background
@@ -58,23 +59,17 @@ async def scan(
     Raises `Compacted` if that revision is compacted meanwhile.
     """
 
-    async def notice_a_dead_link() -> None:
-        """A page may take long, so its own time-out would."""
-        await anyio.sleep(link.timing.ping_timeout / 4)
-        await link.ping()
-
     async def fetch(requests: Sequence[pb.Range]) -> None:
         fetched.put_nowait((await read_together(link, requests, RANGE_TIMEOUT))[1])
 
     fetched: asyncio.Queue[list[pb.RangeReply]] = asyncio.Queue()
-    async with background() as tasks:
-        tasks.start_soon(notice_a_dead_link)
-        requests = [ops.page(span, _FIRST_PAGE_KEYS, revision, keys_only) for span in spans]
+    async with _scanning(link) as tasks:
+        requests = [ops.page(span, int(_FIRST_PAGE_KEYS * link.page_share), revision, keys_only) for span in spans]
         header, pages = await read_together(link, requests, RANGE_TIMEOUT)
-        revision = revision or header.revision
-        page_bytes = _page_bytes(sum(map(_bytes_from, pages)))
+        revision, total = revision or header.revision, 0
         while True:
-            if requests := _next_requests(requests, pages, page_bytes, revision):
+            total = max(total, sum(map(_bytes_from, pages)))  # Larger records may come after smaller ones.
+            if requests := _next_requests(requests, pages, int(_page_bytes(total) * link.page_share), revision):
                 tasks.start_soon(fetch, requests)  # etcd prepares the next pages while these are consumed.
                 await checkpoint()  # gRPC sends the request from a task of its own, a turn later.
             for kvs in _slices(pages):
@@ -86,6 +81,21 @@ async def scan(
                 break
             pages = await fetched.get()
     return revision
+
+
+@asynccontextmanager
+async def _scanning(link: Link) -> AsyncIterator[TaskGroup]:
+    async def notice_a_dead_link() -> None:
+        """A page may take long, so its own time-out would."""
+        await anyio.sleep(link.timing.ping_timeout / 4)
+        await link.ping()
+
+    try:
+        async with background() as tasks:
+            tasks.start_soon(notice_a_dead_link)
+            yield tasks
+    finally:
+        link.broke_in_a_scan |= link.error is not None
 
 
 def _page_bytes(total: int) -> int:

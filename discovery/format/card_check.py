@@ -2,7 +2,7 @@
 
 import string
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct
@@ -46,25 +46,33 @@ _raw_configs = msgspec.json.Decoder(_RawConfig)
 _anything = msgspec.json.Decoder()
 
 
+class _Frame(NamedTuple):
+    """What stands around a card's runtime config."""
+
+    before: bytes
+    after: bytes
+    brackets: int
+
+
 class _Precedent:
     """A valid card. Replicas' cards mostly differ from it only in the runtime config, and then only that is read."""
 
     def __init__(self, json: bytes, card: Any) -> None:
         self.card = card
         self._json = json
-        self._frame: tuple[bytes, bytes] | None = None
+        self._frame: _Frame | None = None
 
     def config_in(self, json: bytes) -> Any:
         """None unless the JSON is this card around a well-formed runtime config."""
         frame = self._frame
         # Finding the frame takes a pass over the card, so that waits for one that begins alike.
         if frame is None and json.startswith(self._json.partition(b'"runtime_config"')[0]):
-            frame = self._frame = _around_config(self._json)
+            frame = self._frame = _frame_of(self._json)
         if frame is None:
             return None
-        before, after = frame
+        before, after, brackets = frame
         config = json.removeprefix(before).removesuffix(after)
-        if len(before) + len(config) + len(after) != len(json) or _brackets(config) >= MAX_NESTING:
+        if len(before) + len(config) + len(after) != len(json) or brackets + _brackets(config) > MAX_NESTING:
             return None
         try:
             return _configs.decode(config)
@@ -72,11 +80,12 @@ class _Precedent:
             return None  # The whole check names the cause, if there is one.
 
 
-def _around_config(json: bytes) -> tuple[bytes, bytes] | None:
-    """The bytes before and after a card's runtime config. None if it has none, or the same bytes stand twice."""
+def _frame_of(json: bytes) -> _Frame | None:
+    """None if the card has no runtime config, or the same bytes stand twice."""
     config = bytes(_raw_configs.decode(json).runtime_config)
-    start = json.find(config)
-    return (json[:start], json[start + len(config) :]) if start == json.rfind(config) else None
+    if (start := json.find(config)) != json.rfind(config):
+        return None
+    return _Frame(json[:start], json[start + len(config) :], _brackets(json) - _brackets(config))
 
 
 _precedent: _Precedent | None = None

@@ -235,6 +235,23 @@ async def test_a_write_between_the_list_and_the_start_of_the_watch_is_seen(etcd,
         assert len(lists) == 1 + is_written
 
 
+async def test_lists_that_a_slow_network_breaks_take_smaller_pages(cluster, etcd):
+    """A first page takes twice as long as a ping may."""
+    await write(etcd, workers(range(128), fields={"user_data": "x" * 8000}))
+    with Wire(cluster.endpoints) as wire:
+        wire.throttle(400_000)
+        async with connect(wire.address, timing=QUICK) as theirs, watch(theirs) as fleet:
+            assert len(fleet.current.workers) == 128 and wire.accepted > 1
+
+
+async def test_pages_grow_with_their_records(etcd, monkeypatch):
+    await write(etcd, workers(range(0x100, 0x190)) | workers(range(0x200, 0x600), fields={"user_data": "x" * 60_000}))
+    read_together, calls = scan.read_together, []
+    monkeypatch.setattr(scan, "read_together", lambda *arguments: calls.append(1) or read_together(*arguments))
+    async with watch(etcd):
+        assert len(calls) < 40
+
+
 @pytest.mark.parametrize("lost", [card(1, taints=["new"]), gone(worker(1)), worker(2)], ids=["put", "delete", "new"])
 async def test_the_audit_repairs_a_lost_event(cluster, etcd, monkeypatch, caplog, lost):
     """No etcd loses an event on demand, so a stand-in drops one on its way in."""
