@@ -9,8 +9,8 @@ import pytest
 from aiohttp import web
 
 from rollbook.discovery._support.tasks import background, task_group
-from rollbook.watchers import cordon, drain, uncordon, watch
-from rollbook.watchers.fleet.entries import state_of
+from rollbook.watchers import cordon, drain, restart, uncordon, watch
+from rollbook.watchers.fleet.entries import as_worker, state_of
 from tests.rig.certificates import Authority
 from tests.rig.processes import run
 from tests.rig.records import record, stored
@@ -55,6 +55,22 @@ async def test_vllms_weight_version_is_new_when_it_resumes_and_unknown_when_it_c
         assert (await becomes(fleet, "ready")).weight_version == "7"
         engine.get_weight_info = lambda: 500
         await becomes(fleet, "ready", lambda worker: worker.weight_version is None)
+
+
+@pytest.mark.parametrize("stats", [True, False], ids=["counted", "uncounted"])
+@pytest.mark.parametrize("state", ["ready", "paused"])
+async def test_a_worker_returns_from_an_update_with_its_new_weight_version(etcd, fleet, stats, state):
+    def update_weights(step):
+        if step.stage == "restarting":
+            engine.weight_version = "7"
+
+    standin = Vllm(dev_mode=True, stats=stats, asleep=state == "paused")
+    async with standin.listening() as engine, sidecar(etcd, engine.url, probe_interval=60):
+        name = (await becomes(fleet, state)).name
+        options = {"restarts": False, "force": True, "allow_unproved": True, "timeout": 20}
+        await restart(etcd, name, command="true", progress=update_weights, **options)
+        now = await until(fleet, lambda now: not now.get(name).mark)
+        assert (state_of(now.get(name)), as_worker(now.get(name)).weight_version) == (state, "7")
 
 
 async def test_the_pause_of_a_busy_sglang_does_not_wait_for_the_next_probe(etcd, fleet):

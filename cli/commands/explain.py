@@ -109,6 +109,7 @@ def _facts(snapshot: Snapshot, verdict: Verdict) -> Iterator[tuple[str, object]]
         yield "aliases", ", ".join(worker.aliases)
         yield "type", worker.card.model_type
         yield "role", worker.role
+        yield "weight version", worker.weight_version
         yield "weight", f"{worker.weight:g}" + (", set by an operator" if mark and mark.weight else "")
         yield "taints", ", ".join(sorted(worker.taints))
         yield "adapters", ", ".join(sorted(worker.adapters))

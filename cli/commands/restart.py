@@ -24,6 +24,7 @@ from ..pacing import paced
 from ..runner import CANNOT_KNOW, command
 
 _TEXTS = {"planned": "would be restarted", "held": "stays cordoned", "unsure": "left alone"}
+_TEXTS_WITH_NO_RESTART = {"planned": "the command would be run", "restarting": "running the command"}
 
 
 @command()
@@ -65,7 +66,8 @@ async def restart(
             print_json(step._asdict())
         else:
             note = re.sub(f"^{re.escape(step.worker)} ", "it ", step.note)
-            say(f"{step.worker}: {_TEXTS.get(step.stage, step.stage)}{note and '; '}{note}")
+            texts = _TEXTS | _TEXTS_WITH_NO_RESTART if no_restart else _TEXTS
+            say(f"{step.worker}: {texts.get(step.stage, step.stage)}{note and '; '}{note}")
 
     async def run(force: bool) -> list[Step]:
         return await watchers.restart(

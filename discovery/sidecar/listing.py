@@ -167,11 +167,15 @@ class Listing:
             with suppress(TimeoutError):
                 await self.me.wait_for(partial(_has_other_question, question), pause)
             question = _question_of(self.me)
+            if is_from_rollout := question != self._counted_for and bool(self.me.mark and self.me.mark.rollout):
+                await self._monitor.look_afresh()  # Its command may have changed the engine.
             if self._monitor.seen.value.facts.counts_requests:
                 was_idle, count = self._count.requests == 0 and question == self._counted_for, Count(None)
                 with anyio.move_on_after(_RECOUNT_TIME if was_idle else None):
                     count = await self._monitor.count(was_idle)
                 self._set_count(count, question)
+            elif is_from_rollout:
+                self._set_count(Count(None), question)
             resting = self._count.requests == 0 or not self._count.countable
             pause = self._spec.probe_interval if resting else _WHILE_BUSY
 

@@ -54,6 +54,7 @@ class Monitor:
         self._local = LocalEngine(*socket_address(url)) if url.startswith("http") else None
         self._deaths = 0
         self._look = asyncio.Event()
+        self._probe_ended = Latest(None)
 
     @property
     def standing(self) -> Standing:
@@ -80,6 +81,14 @@ class Monitor:
         if standing != before.standing:
             returned = before.standing.state == "gone" != standing.state
             self.seen.set(replace(before, standing=standing, restarts=before.restarts + returned))
+
+    async def look_afresh(self) -> None:
+        """Until the facts are newer than this call, or the engine is out of service."""
+        probes = self._probe_ended.reader()
+        for _ in range(3):  # One may be under way, and only every second one asks for the card.
+            if self.standing.state in ("ready", "paused"):
+                self._look.set()
+                await probes.next()
 
     async def count(self, was_idle: bool = False) -> Count:
         """On evidence that is newer than this call: the engine's own count, or else its open connections."""
@@ -115,6 +124,7 @@ class Monitor:
             except Exception as error:  # An answer that nobody foresaw must not stop a launched engine.
                 log.debug("the probe's error", exc_info=True)
                 await self._fail(NotReady("failing", f"its answer made the probe raise {type(error).__name__}"))
+            self._probe_ended.set(None)
             interval, unsure = self._spec.probe_interval, self.standing.state == "starting" or self.standing.suspect
             with anyio.move_on_after(min(interval, _WHILE_UNSURE) if unsure else interval):
                 async with background() as tasks:

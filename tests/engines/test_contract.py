@@ -10,7 +10,7 @@ import anyio
 import pytest
 
 from rollbook.discovery import UnknownWorker
-from rollbook.watchers import drain, uncordon
+from rollbook.watchers import drain, restart, uncordon
 from tests.rig.cluster import Cluster
 from tests.rig.processes import children, frozen, is_alive, rollbook, run
 from tests.rig.records import record
@@ -143,6 +143,16 @@ async def test_vllm_tells_its_weight_version(engine, clients):
     only_for(isinstance(engine, Vllm) and engine.full)
     await clients.post(engine.url + "/update_weight_version", {"new_version": "7"})
     await becomes(clients.fleet, "ready", lambda worker: worker.weight_version == "7")
+
+
+async def test_a_worker_returns_from_an_update_with_its_new_weight_version(engine, clients):
+    only_for(isinstance(engine, Vllm) and engine.full)
+    for version in "abc":
+        post = f"""curl -fsS -H content-type:application/json -d '{{"new_version": "{version}"}}'"""
+        command = f'{post} "$ROLLBOOK_WORKER_URL/update_weight_version"'
+        (name,) = clients.fleet.current.workers
+        await restart(clients.etcd, name, command=command, restarts=False, force=True, timeout=60)
+        assert (await clients.fleet.wait_for(lambda now: now.workers, 10)).workers[name].weight_version == version
 
 
 async def test_llama_server_sleeps_under_probes_and_stays_routable(launched, engine, clients):

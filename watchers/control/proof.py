@@ -33,6 +33,11 @@ def engines_of(snapshot: Snapshot, name: str) -> list[str]:
     return [each.name for each in members if each and each.lifecycle and not is_headless(each.lifecycle)] or [name]
 
 
+def ask_again(mark: Mark) -> Mark:
+    """The worker answers with a fresh count, by `counted_for`."""
+    return replace(mark, recount=max(time.time(), mark.recount + 0.001)) if mark.cordoned else mark
+
+
 async def prove_idle(
     etcd: Etcd, held: Held, workers: Sequence[str], hold: str, progress: Callable[[Draining], None]
 ) -> list[Draining]:
@@ -101,10 +106,7 @@ class _Proof:
         return to_ask
 
     async def ask(self, engines: Collection[str]) -> None:
-        def edit(mark: Mark) -> Mark:
-            return replace(mark, recount=max(time.time(), mark.recount + 0.001)) if mark.cordoned else mark
-
-        outcomes = await edit_marks(self._etcd, dict.fromkeys(sorted(engines), edit)) if engines else {}
+        outcomes = await edit_marks(self._etcd, dict.fromkeys(sorted(engines), ask_again)) if engines else {}
         for name, outcome in outcomes.items():
             if isinstance(outcome, Edited):
                 self.counters[name].question = outcome.mark.recount

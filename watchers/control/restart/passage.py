@@ -13,17 +13,17 @@ from rollbook.discovery._support.tasks import gather
 from rollbook.discovery.errors import RollbookError, UnknownWorker
 from rollbook.discovery.etcd import Etcd
 from rollbook.discovery.format.holds import holds_of
-from rollbook.discovery.format.records import Mark
+from rollbook.discovery.format.records import Mark, is_cordoned
 from rollbook.discovery.frontends.drain_rule import Draining
-from rollbook.discovery.registrar import marks
 from rollbook.discovery.registrar.desired import is_headless
 from rollbook.discovery.registrar.mark_plan import Edit
+from rollbook.discovery.registrar.marks import Edited, edit_marks
 
-from ...fleet.entries import Verdict, incarnation_of
+from ...fleet.entries import Verdict, as_worker, incarnation_of
 from ...fleet.snapshot import Snapshot
 from ...watching import Watch
 from ..holding import Held
-from ..proof import prove_idle
+from ..proof import ask_again, prove_idle
 from .command import run_for
 from .stamps import Stamps, any_stamp, duty_digest
 from .turns import HOLD, Turns
@@ -97,6 +97,8 @@ class Passage:
             due = await self._as_they_are(due, held)
             outgoing |= {each.name: incarnation_of(each) for each in due if self._rollout.restarts}
             await self._restart(due)
+            if not self._rollout.restarts:
+                await self._until_cards_are_new(due)
         with self._patience():
             await self._rollout.fleet.wait_for(partial(self._is_back, outgoing))
         with anyio.CancelScope(shield=True):
@@ -149,6 +151,16 @@ class Passage:
             with self._patience():
                 await gather(partial(run_for, command, each) for each in engines.values())
 
+    async def _until_cards_are_new(self, due: list[Verdict]) -> None:
+        """Or a worker would return with the version of its old weights. A sidecar looks again before it answers."""
+        rollout = self._rollout
+        lifecycles = {each.name: each.lifecycle for each in due if each.lifecycle and _may_answer(each)}
+        marks = await edit_all(rollout.etcd, dict.fromkeys(lifecycles, ask_again))
+        # Of those that don't count their requests, only a sidecar answers.
+        all_answer = all(each.counts_requests for each in lifecycles.values())
+        with self._patience(), anyio.move_on_after(None if all_answer else rollout.etcd.timing.call_timeout):
+            await rollout.fleet.wait_for(lambda now: all(_has_answered(now.get(name), marks[name]) for name in marks))
+
     def _is_back(self, outgoing: dict[str, str], now: Snapshot) -> bool:
         if not self._rollout.command and (left := [name for name in self._names if has_left(now.get(name))]):
             raise RollbookError(f"{left[0]} did not come back: its sidecar has ended; see its log")
@@ -187,14 +199,31 @@ class Passage:
             self._rollout.progress(step)
 
 
+def _may_answer(verdict: Verdict) -> bool:
+    """Release 0.1.0 takes no questions, and one that neither counts nor tells a version is not worth a wait."""
+    lifecycle, worker = verdict.lifecycle, as_worker(verdict)
+    if lifecycle is None or lifecycle.counted_for is None:
+        return False
+    return lifecycle.counts_requests or bool(worker and worker.weight_version)
+
+
+def _has_answered(verdict: Verdict | None, asked: Mark) -> bool:
+    """Or never will, since it has gone or is in service again."""
+    if not (verdict and verdict.lifecycle and is_cordoned(verdict.mark)):
+        return True
+    return (verdict.lifecycle.counted_for or 0) >= asked.recount
+
+
 def _was_left_midway(verdict: Verdict | None) -> bool:
     """By any rollout. Such a worker may have half of its new weights."""
     stamp = any_stamp(verdict)
     return bool(verdict and stamp and stamp.stage == "begun" and HOLD in holds_of(verdict.mark))
 
 
-async def edit_all(etcd: Etcd, edits: dict[str, Edit]) -> None:
+async def edit_all(etcd: Etcd, edits: dict[str, Edit]) -> dict[str, Mark]:
     """Any failure is raised, but for a worker that has gone."""
-    for name, outcome in sorted((await marks.edit_marks(etcd, edits)).items()):
-        if not isinstance(outcome, marks.Edited | UnknownWorker):
+    outcomes = await edit_marks(etcd, edits)
+    for name, outcome in sorted(outcomes.items()):
+        if not isinstance(outcome, Edited | UnknownWorker):
             raise RollbookError(f"{name}: {outcome}")
+    return {name: outcome.mark for name, outcome in outcomes.items() if isinstance(outcome, Edited)}

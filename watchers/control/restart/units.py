@@ -58,9 +58,14 @@ class Returns:
                     return f"{name} is not registered" + (f": {words}" if words else "")
             elif outgoing.get(name) == incarnation_of(now):
                 return f"{name} has not restarted"
-            elif now.lifecycle and now.lifecycle.state != "ready":
+            elif now.lifecycle and now.lifecycle.state not in self._states_to_end_in(before, name in outgoing):
                 return f"{name} is {now.lifecycle.state}{now.lifecycle.reason and ': '}{now.lifecycle.reason}"
         return ""
+
+    def _states_to_end_in(self, before: Verdict, restarts: bool) -> tuple[str, ...]:
+        """A command that leaves the engine running doesn't end a pause that someone else began."""
+        was_paused = before.lifecycle and before.lifecycle.state == "paused" and not self._stamps.is_begun(before)
+        return ("ready", "paused") if was_paused and not restarts else ("ready",)
 
     def successor(self, snapshot: Snapshot, before: Verdict) -> str:
         if before.name not in self._successors:
