@@ -50,7 +50,7 @@ async def at_size(size):
             contestants["small"] = partial(measure, "async", *small, 100, samples=1)
         found = await compare(contestants, 5 if size in CLOSE_SIZES else 3)
         if size in CLOSE_SIZES:
-            for kind, first_ms in (await first_snapshots(kinds, cluster, size, 11)).items():
+            for kind, first_ms in (await first_snapshots(kinds, cluster, size, 31)).items():
                 found[kind] = found[kind]._replace(first_ms=first_ms)
     for row, title, unit in ROWS:
         ours, floor, dynamo = (getattr(found.get(kind), row, None) for kind in ("async", "floor", "dynamo"))

@@ -18,7 +18,7 @@ from .ops import Span
 # Small, so that parsing starts early.
 _FIRST_PAGE_KEYS = 128
 # Of all spans together. Small, so that each reply takes the memory that the last one freed.
-_PAGE_BYTES = 768 << 10
+_PAGE_BYTES = 640 << 10
 # etcd counts all the remaining keys for each page, so a large span takes larger pages.
 _MOST_PAGES = 32
 _LARGEST_PAGE_BYTES = 16 << 20
